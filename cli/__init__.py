@@ -1,0 +1,1 @@
+"""The `tidemem` command."""

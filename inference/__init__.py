@@ -1,0 +1,1 @@
+"""Text encoders, behind a small protocol."""

@@ -1,0 +1,71 @@
+"""Embeddings cached on disk, so that a text is encoded once."""
+
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import platformdirs
+import xxhash
+
+from tidemem.inference.encoder import Encoder
+from tidemem.schemas.errors import InputError
+from tidemem.state.vectors import Floats, pack, stack
+
+_FILE_NAME = "embeddings-v1.sqlite"
+_SCHEMA = """CREATE TABLE IF NOT EXISTS embeddings (
+    encoder TEXT, text_hash BLOB, vector BLOB NOT NULL, PRIMARY KEY (encoder, text_hash))"""
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("TIDEMEM_CACHE") or platformdirs.user_cache_dir("tidemem"))
+
+
+class CachedEncoder:
+    def __init__(self, encoder: Encoder, folder: Path) -> None:
+        self.name = encoder.name
+        self._encoder = encoder
+        self._path = folder / _FILE_NAME
+
+    @cached_property
+    def dimension(self) -> int:
+        return len(self._packed([""])[0]) // 2
+
+    def encode(self, texts: Sequence[str]) -> Floats:
+        return stack(self._packed(texts), self.dimension)
+
+    def _packed(self, texts: Sequence[str]) -> list[bytes]:
+        found = self._read(texts)
+        if missing := [text for text in dict.fromkeys(texts) if text not in found]:
+            vectors = self._encoder.encode(missing)
+            rows = [(self.name, _hash(t), pack(v)) for t, v in zip(missing, vectors, strict=True)]
+            with self._database() as database:
+                database.executemany("INSERT OR IGNORE INTO embeddings VALUES (?, ?, ?)", rows)
+            # Read back: if another process got there first, both go on with its vectors.
+            found |= self._read(missing)
+        return [found[text] for text in texts]
+
+    def _read(self, texts: Sequence[str]) -> dict[str, bytes]:
+        query = "SELECT vector FROM embeddings WHERE encoder = ? AND text_hash = ?"
+        with self._database() as database:
+            rows = ((t, database.execute(query, (self.name, _hash(t))).fetchone()) for t in texts)
+            return {text: row[0] for text, row in rows if row}
+
+    @contextmanager
+    def _database(self) -> Iterator[sqlite3.Connection]:
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with closing(sqlite3.connect(self._path, timeout=60)) as database, database:
+                database.execute(_SCHEMA)
+                yield database
+        except (OSError, sqlite3.Error) as error:
+            raise InputError(
+                f"cannot use the embedding cache {self._path}: {error}. "
+                "Delete that file, or set TIDEMEM_CACHE to a folder that you can write to."
+            ) from None
+
+
+def _hash(text: str) -> bytes:
+    return xxhash.xxh3_128_digest(text.encode())

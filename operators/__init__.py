@@ -1,0 +1,1 @@
+"""The methods. They know nothing of Kafka, files or clocks."""

@@ -1,0 +1,78 @@
+"""What a ranking may know of its own user: their strictly earlier events."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tidemem.schemas.tables import Event
+from tidemem.state.arrays import Ints, Times
+from tidemem.state.graph import edge_key
+from tidemem.state.view import View
+
+LATEST_ITEMS = 100
+NOBODY = -1
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    user_id: str
+    user: int  # NOBODY until the view has seen them
+    now: float
+    had: Ints  # the item of every event
+    items: Ints  # the latest distinct items, newest first
+    times: Times  # when the user last had each
+
+
+def history_of(
+    view: View,
+    user_id: str,
+    before: float | None,
+    unobserved: Sequence[Event] = (),
+    *,
+    knows_request_time: bool = True,
+) -> History:
+    """With `before` None, every known event counts, and it is the time of the user's latest.
+
+    If no event of theirs prompted the call, it is the stream's time where that is later.
+    """
+    limit = np.inf if before is None else before
+    user = view.graph.users.find(user_id)
+    had, times = (
+        (np.zeros(0, np.int32), np.zeros(0)) if user is None else view.graph.items_of.of(user)
+    )
+    earlier = np.searchsorted(times, limit)
+    had, times = had[:earlier], times[:earlier]
+
+    # An item that the view has never seen has no edges or vector to rank by.
+    extra = sorted(
+        (event.timestamp, edge_key(event), item)
+        for event in unobserved
+        if event.timestamp < limit
+        and event.key not in view.events
+        and (item := view.catalogue.numbers.find(event.item_id)) is not None
+    )
+    if extra:
+        had = np.append(had, np.array([item for _, _, item in extra], np.int32))
+        times = np.append(times, [time for time, _, _ in extra])
+        order = np.argsort(times, kind="stable")
+        had, times = had[order], times[order]
+
+    window = slice(None, -4 * LATEST_ITEMS - 1, -1)
+    _, first = np.unique(had[window], return_index=True)
+    latest = np.sort(first)[:LATEST_ITEMS]
+    if len(times) and not knows_request_time:
+        now = float(times[-1])
+    elif before is None:
+        prompts = [event.timestamp for event in unobserved] or [view.graph.stream_time()]
+        now = max(prompts + times[-1:].tolist())
+    else:
+        now = before
+    return History(
+        user_id,
+        NOBODY if user is None else user,
+        now,
+        had,
+        had[window][latest],
+        times[window][latest],
+    )

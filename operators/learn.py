@@ -1,0 +1,138 @@
+"""Online learning: capture an example before its event is observed, and train on it later."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from tidemem.operators.features import FEATURES, features
+from tidemem.operators.gather import Context, candidates
+from tidemem.operators.network import Network
+from tidemem.schemas.errors import InputError
+from tidemem.schemas.hashing import stable_hash
+from tidemem.schemas.messages import Example
+from tidemem.schemas.settings import RankerSettings, Settings
+from tidemem.schemas.tables import Event, Weights
+from tidemem.state.vectors import Floats
+from tidemem.state.view import View
+
+# What the ranker believes before its first example.
+_PRIOR = {
+    "co_recent": 1.0,
+    "co_close": 1.0,
+    "pruned_users": 0.5,
+    "two_hops": 0.5,
+    "events_10d": 0.5,
+    "events_30d": 0.5,
+    "text_recent": 0.5,
+    "interest_latest": 0.5,
+}
+_MOMENTUM_KEPT, _VARIANCE_KEPT = 0.9, 0.999
+_AVERAGED_STEPS = 100
+_REMEMBERED_EXAMPLES = 4096
+
+
+def example_id(event: Event, seed: int) -> int:
+    return stable_hash("example", seed, event.user_id, event.event_id)
+
+
+def capture(event: Event, context: Context, view: View, settings: Settings) -> Example | None:
+    """The event as a choice among candidates and random items; None if it could not be ranked."""
+    chosen = view.catalogue.numbers.find(event.item_id)
+    if chosen is None or context.barred[chosen]:
+        return None
+    id_ = example_id(event, settings.seed)
+    random = np.random.default_rng(id_)
+    retrieved = candidates(context, view)
+    passed_over = ~context.barred
+    passed_over[retrieved] = passed_over[chosen] = False
+
+    items, stands_for = [np.array([chosen])], [np.ones(1)]
+    for group, count in (
+        (retrieved[retrieved != chosen], settings.ranker.hard_negatives),
+        (np.flatnonzero(passed_over), settings.ranker.uniform_negatives),
+    ):
+        drawn = random.choice(group, min(count, len(group)), replace=False)
+        items.append(drawn)
+        stands_for.append(np.full(len(drawn), len(group) / max(len(drawn), 1)))
+    rows = features(context, np.concatenate(items, dtype=np.int32), view)
+    return Example(
+        id_, event.timestamp, rows.astype("<f2").tobytes(), _pack(np.concatenate(stands_for))
+    )
+
+
+def ranker(weights: Weights | None, settings: Settings) -> Network:
+    weights = _current(weights, settings)
+    return Network(_unpack(weights.serving), len(FEATURES), weights.hidden)
+
+
+def learn(
+    weights: Weights | None, examples: Iterable[Example], settings: Settings
+) -> Weights | None:
+    """The weights after Adam steps over the examples, or None if none of them is new."""
+    weights = _current(weights, settings)
+    learned = np.frombuffer(weights.learned, "<u8").tolist()
+    seen = set(learned)
+    fresh = {example.id: example for example in examples if example.id not in seen}
+    if not fresh:
+        return None
+    ids = sorted(fresh)  # hashes, so this shuffles the batch
+    lists, stands_for = _padded([fresh[id_] for id_ in ids])
+
+    serving, training, momentum, variance = (
+        _unpack(packed).copy()
+        for packed in (weights.serving, weights.training, weights.momentum, weights.variance)
+    )
+    network = Network(training, len(FEATURES), weights.hidden)
+    steps = weights.steps
+    for batch in _minibatches(len(ids), settings.ranker):
+        steps += 1
+        gradient = network.gradient(lists[batch], stands_for[batch])
+        # A thin batch, as on a quiet day, counts for less.
+        gradient *= len(batch) / settings.ranker.examples_per_step
+        momentum += (1 - _MOMENTUM_KEPT) * (gradient - momentum)
+        variance += (1 - _VARIANCE_KEPT) * (gradient * gradient - variance)
+        spread = np.sqrt(variance / (1 - _VARIANCE_KEPT**steps)) + 1e-8
+        training -= settings.ranker.learning_rate * momentum / spread
+        serving += (training - serving) / min(1 + steps / 10, _AVERAGED_STEPS)
+    return Weights(
+        FEATURES,
+        weights.hidden,
+        steps,
+        weights.examples + len(ids),
+        *map(_pack, (serving, training, momentum, variance)),
+        np.array((learned + ids)[-_REMEMBERED_EXAMPLES:], "<u8").tobytes(),
+    )
+
+
+def _minibatches(count: int, settings: RankerSettings) -> list[np.ndarray]:
+    return np.array_split(np.arange(count), -(-count // settings.examples_per_step))
+
+
+def _padded(examples: list[Example]) -> tuple[Floats, Floats]:
+    longest = max(len(example.stands_for) for example in examples) // 4
+    lists = np.zeros((len(examples), longest, len(FEATURES)), np.float32)
+    stands_for = np.zeros((len(examples), longest), np.float32)
+    for at, example in enumerate(examples):
+        rows = np.frombuffer(example.features, "<f2").reshape(-1, len(FEATURES))
+        lists[at, : len(rows)] = rows
+        stands_for[at, : len(rows)] = _unpack(example.stands_for)
+    return lists, stands_for
+
+
+def _current(weights: Weights | None, settings: Settings) -> Weights:
+    if weights is None:
+        prior = np.array([_PRIOR.get(name, 0) for name in FEATURES], np.float32)
+        start = Network.untrained(prior, settings.ranker.hidden, settings.seed).parameters
+        packed, zeros = _pack(start), _pack(np.zeros_like(start))
+        return Weights(FEATURES, settings.ranker.hidden, 0, 0, packed, packed, zeros, zeros, b"")
+    if weights.features != FEATURES:
+        raise InputError("the stored ranker was trained on other features; upgrade tidemem")
+    return weights
+
+
+def _pack(values: np.ndarray) -> bytes:
+    return values.astype("<f4").tobytes()
+
+
+def _unpack(packed: bytes) -> Floats:
+    return np.frombuffer(packed, "<f4")

@@ -1,0 +1,117 @@
+"""From memory jobs to proposals: coalesce, evolve, link, write."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tidemem.operators.evolve import Draft, about, evolve
+from tidemem.operators.link import link
+from tidemem.operators.writer import Content, Task, Writer
+from tidemem.schemas.messages import Evidence, MemoryJob, Proposal
+from tidemem.schemas.settings import MemorySettings
+from tidemem.schemas.tables import Lineage, Note, Source, about_note_id
+from tidemem.state.vectors import pack
+from tidemem.state.view import View
+
+
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    job: MemoryJob
+    based_on: int
+    tasks: list[Task]
+    retired: tuple[str, ...]
+    lineage: tuple[Lineage, ...]
+
+
+def propose(
+    jobs: Iterable[MemoryJob], view: View, writer: Writer, settings: MemorySettings
+) -> list[Proposal]:
+    """One proposal for each owner with work to do, from one batch to the writer."""
+    plans = [_plan(job, view, settings) for job in coalesce(jobs, view)]
+    link([(plan.job.owner, task.draft) for plan in plans for task in plan.tasks], view, settings)
+    contents = iter(writer.write([task for plan in plans for task in plan.tasks]))
+    return [
+        Proposal(
+            plan.job,
+            plan.based_on,
+            tuple(_note(plan, task, next(contents), writer.name) for task in plan.tasks),
+            plan.retired,
+            plan.lineage,
+        )
+        for plan in plans
+        if plan.tasks or plan.retired or plan.lineage
+    ]
+
+
+def coalesce(jobs: Iterable[MemoryJob], view: View) -> list[MemoryJob]:
+    """One job per owner, in event order, without evidence that the owner has taken in."""
+    by_owner: dict[str, list[MemoryJob]] = {}
+    for job in jobs:
+        by_owner.setdefault(job.owner, []).append(job)
+    merged = []
+    for owner, parts in sorted(by_owner.items()):
+        fresh: dict[tuple[str, str, str], Evidence] = {}
+        for piece in (piece for part in parts for piece in part.evidence):
+            key = (owner, piece.source.user_id, piece.source.event_id)
+            if key not in view.lineage:
+                fresh[key] = piece
+        # The view may lag behind a job, and a requeued job may lag behind the view.
+        rows = [part.item for part in parts if part.item]
+        rows += filter(None, [view.catalogue.rows.get(row.item.item_id) for row in rows])
+        evidence = sorted(fresh.values(), key=lambda piece: _event_order(piece.source))
+        item = max(rows, key=lambda row: row.version, default=None)
+        merged.append(MemoryJob(owner, tuple(evidence), item))
+    return merged
+
+
+def _plan(job: MemoryJob, view: View, settings: MemorySettings) -> _Plan:
+    notes = view.memory.of(job.owner)
+    drafts, pushed_out = evolve(job.owner, notes, job.evidence, view.catalogue, settings)
+    tasks = [_task(draft, view, settings) for draft in drafts]
+    retired = [draft.id for draft in pushed_out if draft.previous]
+    if row := job.item:
+        current = view.memory.notes.get(about_note_id(row.item.item_id))
+        if current and not row.vector:
+            retired.append(current.id)
+        elif row.vector != (current.vector if current else b""):
+            tasks.append(Task(about(row, current), (), (row.item,)))
+    lineage = tuple(
+        Lineage(job.owner, piece.source.user_id, piece.source.event_id, draft.id)
+        for draft in drafts + pushed_out
+        for piece in draft.evidence
+    )
+    based_on = max((note.version for note in notes), default=0)
+    return _Plan(job, based_on, tasks, tuple(retired), lineage)
+
+
+def _task(draft: Draft, view: View, settings: MemorySettings) -> Task:
+    known: Sequence[Source] = draft.previous.sources if draft.previous else ()
+    sources = [*known, *(piece.source for piece in draft.evidence)]
+    latest = tuple(sorted(sources, key=_event_order, reverse=True)[: settings.sources_per_note])
+    return Task(draft, latest, tuple(view.catalogue.item(source.item_id) for source in latest))
+
+
+def _note(plan: _Plan, task: Task, content: Content, writer: str) -> Note:
+    draft, previous = task.draft, task.draft.previous
+    times = [piece.source.timestamp for piece in draft.evidence]
+    return Note(
+        id=draft.id,
+        owner=plan.job.owner,
+        kind=draft.kind,
+        version=plan.based_on + 1,
+        writer=writer,
+        text=content.text,
+        keywords=content.keywords,
+        tags=content.tags,
+        context=content.context,
+        vector=pack(content.vector),
+        mass=draft.mass,
+        events=len(times) + (previous.events if previous else 0),
+        created_at=min([*times, previous.created_at if previous else draft.updated_at]),
+        updated_at=draft.updated_at,
+        links=content.links,
+        sources=task.sources,
+    )
+
+
+def _event_order(source: Source) -> tuple[float, str, str]:
+    return (source.timestamp, source.event_id, source.user_id)

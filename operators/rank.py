@@ -1,0 +1,76 @@
+"""Ranking: gather, retrieve, score, and keep the best."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tidemem.operators.features import features
+from tidemem.operators.gather import Context, candidates, gather
+from tidemem.operators.history import history_of
+from tidemem.operators.network import Network
+from tidemem.schemas.hashing import Hashes, salted, stable_hash
+from tidemem.schemas.messages import Query
+from tidemem.schemas.settings import Settings
+from tidemem.state.arrays import Ints
+from tidemem.state.vectors import Floats
+from tidemem.state.view import View
+
+
+@dataclass(frozen=True, slots=True)
+class Ranking:
+    context: Context
+    items: Ints  # best first
+    scores: Floats
+    features: Floats
+
+
+def rank(query: Query, view: View, network: Network, settings: Settings) -> Ranking:
+    history = history_of(
+        view,
+        query.user_id,
+        query.now,
+        query.unobserved,
+        knows_request_time=settings.ranker.knows_request_time,
+    )
+    context = gather(history, view, settings.rules)
+    hashes, salt = view.catalogue.hashes, tie_salt(settings.seed, query.user_id, query.trigger)
+    if query.candidates is None:
+        items = _topped_up(candidates(context, view), query.k, context, hashes, salt)
+    else:
+        items = _offered(query.candidates, view)
+    rows = features(context, items, view)
+    scores = network.scores(rows)
+    best = top_k(scores, hashes[items], salt, query.k)
+    return Ranking(context, items[best], scores[best], rows[best])
+
+
+def tie_salt(seed: int, user_id: str, trigger: str) -> int:
+    return stable_hash("tie", seed, user_id, trigger)
+
+
+def top_k(scores: NDArray[np.number], hashes: Hashes, salt: int, k: int) -> NDArray[np.intp]:
+    """Positions of the k best scores. Ties fall by a salted hash, never by position."""
+    contenders = np.arange(len(scores))
+    if len(scores) > k:
+        contenders = np.flatnonzero(scores >= np.partition(scores, -k)[-k])
+    order = np.lexsort((salted(hashes[contenders], salt), -scores[contenders]))
+    return contenders[order[:k]]
+
+
+def _offered(item_ids: tuple[str, ...], view: View) -> Ints:
+    """Those of a request's candidates that are known and available."""
+    found = map(view.catalogue.numbers.find, item_ids)
+    items = np.unique(np.array([item for item in found if item is not None], np.int32))
+    return items[~view.catalogue.withdrawn[items]]
+
+
+def _topped_up(items: Ints, k: int, context: Context, hashes: Hashes, salt: int) -> Ints:
+    """Where memory offers fewer than k items, other items make up the number."""
+    if len(items) >= k:
+        return items
+    spare = ~context.barred
+    spare[items] = False
+    others = np.flatnonzero(spare)
+    extra = others[np.argsort(salted(hashes[others], salt))[: k - len(items)]]
+    return np.concatenate((items, extra), dtype=np.int32)

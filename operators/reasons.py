@@ -1,0 +1,139 @@
+"""Why an item was recommended: the signals that lifted its score, and the notes behind them."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+
+from tidemem.operators.extractive import shorten
+from tidemem.operators.features import FEATURES, features
+from tidemem.operators.gather import Context, Path
+from tidemem.operators.network import Network
+from tidemem.operators.rank import Ranking
+from tidemem.schemas.tables import Note, Relation, item_owner, owner_id
+from tidemem.state.vectors import stack
+from tidemem.state.view import View
+
+_RELEVANT_FROM = 0.3  # the cosine below which an interest says nothing about an item
+_CITED_PATHS = 3
+_TYPICAL_ITEMS = 64
+_NAME_CHARACTERS = 50
+
+
+class Cause(StrEnum):
+    CO_OCCURRENCE = "co-occurrence"
+    NEIGHBORS = "neighbors"
+    NOTES = "notes"
+    TEXT = "text"
+    TREND = "trend"
+
+
+_PREFIXES = {
+    Cause.CO_OCCURRENCE: ("co_", "two_hops"),
+    Cause.NEIGHBORS: ("pruned_", "similar_users"),
+    Cause.NOTES: ("linked_", "via_", "interest_", "audience_"),
+    Cause.TEXT: ("text_", "same_"),
+    Cause.TREND: ("events_", "since_"),
+}
+_COLUMNS = {
+    cause: np.array([name.startswith(prefixes) for name in FEATURES])
+    for cause, prefixes in _PREFIXES.items()
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Support:
+    reason: str  # fit to show to the user: it draws on no other user's notes
+    lifts: dict[Cause, float]  # the score lost if those features were a typical item's
+    interest: Note | None  # the user's note nearest to the item
+    paths: list[Path]  # links that led to the item
+
+    @property
+    def notes(self) -> list[Note]:
+        ends = (note for path in self.paths for note in (path.origin, path.target))
+        return list({note.id: note for note in (self.interest, *ends) if note}.values())
+
+
+def supports(ranking: Ranking, view: View, network: Network) -> list[Support]:
+    """One for each ranked item."""
+    if not len(ranking.items):
+        return []
+    context = ranking.context
+    spread = np.linspace(0, len(view.catalogue) - 1, _TYPICAL_ITEMS).astype(np.int32)
+    typical = np.median(features(context, spread, view), axis=0)
+    lost = {
+        cause: ranking.scores - network.scores(np.where(columns, typical, ranking.features))
+        for cause, columns in _COLUMNS.items()
+    }
+    found = []
+    for at, item in enumerate(ranking.items.tolist()):
+        lifts = {cause: float(drops[at]) for cause, drops in lost.items()}
+        interest = _nearest_interest(item, context, view)
+        reason = _reason(item, lifts, interest, context, view)
+        found.append(Support(reason, lifts, interest, _paths_to(item, context, view)))
+    return found
+
+
+def _reason(
+    item: int, lifts: dict[Cause, float], interest: Note | None, context: Context, view: View
+) -> str:
+    """Word the two strongest causes for which there is something to point at."""
+
+    def name(own: int) -> str:
+        own_id = view.catalogue.numbers.ids[own]
+        return shorten(view.catalogue.item(own_id).name, _NAME_CHARACTERS)
+
+    phrases = {}
+    if (shared := _most_shared(item, context, view)) is not None:
+        phrases[Cause.CO_OCCURRENCE] = f"chosen by people who chose {name(shared)}"
+    if neighbors_with(item, context, view):
+        phrases[Cause.NEIGHBORS] = "chosen by people with a history like yours"
+    if interest and (topics := interest.tags or interest.keywords):
+        phrases[Cause.NOTES] = f"fits your interest in {topics[0]}"
+    own = context.history.items
+    similarities = view.catalogue.vectors[own] @ view.catalogue.vectors[item]
+    if similarities.max(initial=0) >= _RELEVANT_FROM:
+        phrases[Cause.TEXT] = f"similar to {name(own[similarities.argmax()])}"
+    if item in view.graph.trending(context.history.now, 30):
+        phrases[Cause.TREND] = "popular lately"
+    causes = sorted((c for c in phrases if lifts[c] > 0), key=lifts.__getitem__, reverse=True)
+    reason = "; ".join(phrases[cause] for cause in causes[:2]) or "something new to try"
+    return reason[0].upper() + reason[1:]
+
+
+def neighbors_with(item: int, context: Context, view: View) -> list[int]:
+    """The pruned user neighbours who had the item."""
+    users = context.neighbors.nodes[context.neighbors.is_user].tolist()
+    return [user for user in users if item in view.graph.items_of.of(user)[0][-1000:]]
+
+
+def _most_shared(item: int, context: Context, view: View) -> int | None:
+    """The user's item that shares most of its latest users with this one."""
+
+    def users(of: int) -> set[int]:
+        return set(view.graph.users_of.of(of)[0][-128:].tolist()) - {context.history.user}
+
+    theirs = users(item)
+    own = context.history.items[:10].tolist()
+    shared = [len(theirs & users(of)) * w for of, w in zip(own, context.recency, strict=False)]
+    return own[int(np.argmax(shared))] if any(shared) else None
+
+
+def _nearest_interest(item: int, context: Context, view: View) -> Note | None:
+    vectors = stack((note.vector for note in context.interests), view.catalogue.dimension)
+    similarities = vectors @ view.catalogue.vectors[item]
+    if similarities.max(initial=0) < _RELEVANT_FROM:
+        return None
+    return context.interests[similarities.argmax()]
+
+
+def _paths_to(item: int, context: Context, view: View) -> list[Path]:
+    owner = item_owner(view.catalogue.numbers.ids[item])
+
+    def reaches(path: Path) -> bool:
+        if path.relation != Relation.SHARED_INTEREST:
+            return path.target.owner == owner
+        user = view.graph.users.find(owner_id(path.target.owner))
+        return user is not None and item in view.graph.items_of.of(user)[0][-32:]
+
+    return sorted(filter(reaches, context.paths), key=lambda path: -path.weight)[:_CITED_PATHS]

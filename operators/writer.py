@@ -1,0 +1,38 @@
+"""The protocol that every note writer follows, be it extractive or a language model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from tidemem.operators.evolve import Draft
+from tidemem.schemas.tables import Link, Source
+from tidemem.schemas.wire import Item
+from tidemem.state.vectors import Floats
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """One note to write, with all that a writer may read for it."""
+
+    draft: Draft
+    sources: tuple[Source, ...]  # the latest behind the note, newest first
+    items: tuple[Item, ...]  # of those sources; for an about note, the item itself
+
+
+@dataclass(frozen=True, slots=True)
+class Content:
+    text: str
+    keywords: tuple[str, ...]
+    tags: tuple[str, ...]
+    context: str
+    vector: Floats
+    links: tuple[Link, ...]  # chosen from those that the draft offers
+
+
+class Writer(Protocol):
+    @property
+    def name(self) -> str:
+        """Recorded on each note that it writes."""
+
+    def write(self, tasks: Sequence[Task]) -> list[Content]:
+        """Answer a batch of tasks, in order."""

@@ -1,0 +1,1 @@
+"""Replaying a log: readers, protocols, baselines, metrics and the RUN folder."""

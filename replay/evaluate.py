@@ -1,0 +1,51 @@
+"""The replay loop: for each epoch, predict its targets, then learn its events."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from tidemem.replay.options import Candidates
+from tidemem.replay.past import Past
+from tidemem.replay.protocols import Epoch
+from tidemem.replay.systems import System
+from tidemem.schemas.tables import Event
+
+_CASES_AT_ONCE = 64  # bounds the dense scores that a baseline holds
+
+
+@dataclass(slots=True)
+class Outcome:
+    ranks: dict[str, list[int | None]]  # by system, in step with `events`
+    events: list[Event] = field(default_factory=list)
+    unknown_targets: int = 0
+    short_of_negatives: int = 0
+
+
+def evaluate(
+    epochs: Iterable[Epoch],
+    systems: Mapping[str, System],
+    past: Past,
+    candidates: Candidates,
+    seed: int,
+    advance: Callable[[int], None],
+) -> Outcome:
+    outcome = Outcome({name: [] for name in systems})
+    for epoch in epochs:
+        for first in range(0, len(epoch.targets), _CASES_AT_ONCE):
+            targets = epoch.targets[first : first + _CASES_AT_ONCE]
+            cases = [past.case(target, candidates, seed) for target in targets]
+            known = [case for case in cases if case]
+            for name, system in systems.items():
+                ranks = iter(system.ranks(known))
+                outcome.ranks[name] += [next(ranks) if case else None for case in cases]
+            outcome.events += [Event.of(target.event) for target in targets]
+            outcome.unknown_targets += len(cases) - len(known)
+            outcome.short_of_negatives += sum(
+                case.candidates is not None and len(case.candidates) <= candidates.negatives
+                for case in known
+            )
+            advance(len(targets))
+        past.learn(epoch.events)
+        for system in systems.values():
+            system.learn(epoch.events)
+        advance(len(epoch.events))
+    return outcome

@@ -1,0 +1,80 @@
+"""The evaluation's own record of the past, kept apart from any system under test."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tidemem.operators.rank import tie_salt, top_k
+from tidemem.replay.options import Candidates
+from tidemem.replay.protocols import Target
+from tidemem.schemas.hashing import stable_hash
+from tidemem.schemas.tables import CatalogueItem, Event
+from tidemem.schemas.wire import Interaction, Item
+from tidemem.state.arrays import Ints, grown
+from tidemem.state.graph import Graph
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """A target with its history and candidates, by the item numbers of `Past`."""
+
+    target: Target
+    item: int
+    now: float
+    history: Ints  # distinct items, newest first
+    candidates: Ints | None  # None for the full catalogue, less the history
+    tie_salt: int
+
+
+class Past:
+    def __init__(self, items: Sequence[Item], vectors: Sequence[bytes], dimension: int) -> None:
+        self.graph = Graph(dimension)
+        self.catalogue = self.graph.catalogue
+        self.distinct_users = np.zeros(len(items), np.int32)  # by item
+        self._histories: dict[str, dict[int, float]] = {}  # item to time, oldest first
+        for item, vector in zip(items, vectors, strict=True):
+            self.graph.describe(CatalogueItem(item, 1, vector))
+
+    def learn(self, events: Iterable[Interaction]) -> None:
+        for event in events:
+            item = self.graph.add_item(event.item_id)
+            self.graph.add(Event.of(event))
+            history = self._histories.setdefault(event.user_id, {})
+            if history.pop(item, None) is None:
+                self.distinct_users = grown(self.distinct_users, item + 1)
+                self.distinct_users[item] += 1
+            history[item] = event.timestamp
+
+    def case(self, target: Target, candidates: Candidates, seed: int) -> Case | None:
+        """None if the target's item is unknown so far, which is a miss for every system."""
+        event, find = target.event, self.catalogue.numbers.find
+        item = find(event.item_id)
+        if item is None:
+            return None
+        learned = self._histories.get(event.user_id, {})
+        had = [*learned, *(find(earlier.item_id) for earlier in target.unobserved)]
+        history = np.array([i for i in dict.fromkeys(reversed(had)) if i is not None], np.int32)
+        now = max(learned.values()) if target.before is None else target.before
+        offered = None
+        if candidates.mode != "full":
+            draw = stable_hash("negatives", seed, event.user_id, event.event_id)
+            negatives = self._negatives(item, history, candidates, draw)
+            offered = np.sort(np.append(negatives, item)).astype(np.int32)
+        return Case(
+            target, item, now, history, offered, tie_salt(seed, event.user_id, event.event_id)
+        )
+
+    def _negatives(
+        self, item: int, history: Ints, candidates: Candidates, draw: int
+    ) -> NDArray[np.intp]:
+        allowed = np.ones(len(self.catalogue), np.bool_)
+        allowed[history] = allowed[item] = False
+        others = np.flatnonzero(allowed)
+        if candidates.mode == "uniform":
+            count = min(candidates.negatives, len(others))
+            return np.random.default_rng(draw).choice(others, count, replace=False)
+        counts = self.graph.counts()
+        nearness = -np.abs(counts[others] - counts[item])
+        return others[top_k(nearness, self.catalogue.hashes[others], draw, candidates.negatives)]

@@ -1,0 +1,1 @@
+"""From files as they are published to events in timestamp order."""

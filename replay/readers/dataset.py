@@ -1,0 +1,175 @@
+"""A log and its items, deduplicated in a scratch database whose sorts spill to disk."""
+
+import itertools
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+from msgspec import Struct
+
+from tidemem.replay.progress import Progress, silent
+from tidemem.replay.readers.records import FileReport, read_interactions, read_items
+from tidemem.schemas.errors import InputError
+from tidemem.schemas.tables import Event
+from tidemem.schemas.wire import Interaction, Item
+
+_SORT_MEMORY = "384MB"
+_BATCH = 16_384
+_FEW_DESCRIBED = 0.5
+
+_ROWS = pa.schema(
+    {
+        "position": pa.int64(),
+        "user_id": pa.string(),
+        "item_id": pa.string(),
+        "timestamp": pa.float64(),
+        "event_id": pa.string(),
+        "rating": pa.float64(),
+        "text": pa.string(),
+        "digest": pa.int64(),
+    }
+)
+# Rivals are ordered as by `Event.content`. Texts stay behind, so that these sorts are narrow.
+_DEDUPLICATE = """
+    CREATE TABLE events AS
+    SELECT position, user_id, item_id, timestamp, event_id FROM rows
+    QUALIFY row_number() OVER (
+        PARTITION BY user_id, event_id ORDER BY timestamp, item_id, digest, position) = 1"""
+
+
+class Summary(Struct, frozen=True):
+    events: int
+    users: int
+    items: int
+    duplicates: int
+    rejected: int
+    items_with_metadata: int
+    first: int | float
+    last: int | float
+
+
+class Dataset:
+    """`events` is a table of the kept rows; `rows` has their ratings and texts, by `position`."""
+
+    def __init__(self, database: duckdb.DuckDBPyConnection, log: Path, items: Path | None) -> None:
+        self._database = database
+        self.log_report = FileReport(log)
+        self.items_report = FileReport(items) if items else None
+        self.items: list[Item] = []
+        self.summary: Summary
+
+    def select(self, query: str, parameters: Mapping[str, object] = {}) -> Iterator[Any]:
+        """The rows of a query as tuples, fetched in batches."""
+        with self._database.cursor() as cursor:
+            cursor.execute(query, dict(parameters))
+            while batch := cursor.fetchmany(_BATCH):
+                yield from batch
+
+    def interactions(
+        self, source: str, order: str, parameters: Mapping[str, object] = {}
+    ) -> Iterator[tuple[Interaction, Any]]:
+        """Each row of a query over `events`, sorted, with the value of its `label` column."""
+        query = f"""
+            SELECT e.user_id, e.item_id, e.timestamp, e.event_id, rating, text, label
+            FROM ({source}) e JOIN (SELECT position, rating, text FROM rows) USING (position)
+            ORDER BY {order}"""
+        for user_id, item_id, *rest, label in self.select(query, parameters):
+            yield Interaction(sys.intern(user_id), sys.intern(item_id), *rest), label
+
+    @property
+    def reports(self) -> list[FileReport]:
+        return [report for report in (self.log_report, self.items_report) if report]
+
+    def warnings(self) -> list[str]:
+        found = []
+        for report in self.reports:
+            found += [
+                f"{report.path}, line {line}: {cause}" for line, cause in report.first_rejects
+            ]
+            if unshown := report.rejected - len(report.first_rejects):
+                found.append(f"{report.path}: {unshown:,} more rows were rejected")
+        described, logged = self.summary.items_with_metadata, self.summary.items
+        if self.items_report is None:
+            found.append("No --items file: notes and text similarity have only item ids to go on.")
+        elif described < _FEW_DESCRIBED * logged:
+            found.append(
+                f"Only {described:,} of the log's {logged:,} items have metadata. "
+                f"Check that {self.items_report.path} belongs to this log and uses the same ids."
+            )
+        return found
+
+    def _load(self, only_logged_items: bool, advance: Callable[[int], None]) -> None:
+        self._database.from_arrow(_ROWS.empty_table()).create("rows")
+        rows = (
+            (
+                at,
+                e.user_id,
+                e.item_id,
+                e.timestamp,
+                e.event_id,
+                e.rating,
+                e.text,
+                Event.of(e).digest,
+            )
+            for at, e in enumerate(read_interactions(self.log_report))
+        )
+        while batch := list(itertools.islice(rows, _BATCH)):
+            table = pa.table(list(zip(*batch, strict=True)), schema=_ROWS)
+            self._database.from_arrow(table).insert_into("rows")
+            advance(len(batch))
+        self._database.execute(_DEDUPLICATE)
+
+        logged = {item_id for (item_id,) in self.select("SELECT DISTINCT item_id FROM events")}
+        latest: dict[str, Item] = {}
+        for item in read_items(self.items_report) if self.items_report else ():
+            wanted = item.item_id in logged or not only_logged_items
+            if wanted and item.replaces(latest.get(item.item_id, item)):
+                latest[item.item_id] = item
+            advance(1)
+        self.items = [latest[item_id] for item_id in sorted(latest)]
+
+        ((events, users, first, last),) = self.select(
+            "SELECT count(*), count(DISTINCT user_id), min(timestamp), max(timestamp) FROM events"
+        )
+        self.summary = Summary(
+            events,
+            users,
+            items=len(logged),
+            duplicates=self.log_report.rows - self.log_report.rejected - events,
+            rejected=self.log_report.rejected,
+            items_with_metadata=sum(i.has_metadata and i.item_id in logged for i in self.items),
+            first=plain_seconds(first),
+            last=plain_seconds(last),
+        )
+
+
+def plain_seconds(seconds: float) -> int | float:
+    """Whole seconds as an integer, so that JSON shows no `.0`."""
+    return int(seconds) if seconds == int(seconds) else seconds
+
+
+@contextmanager
+def open_dataset(
+    log: Path,
+    items: Path | None = None,
+    *,
+    only_logged_items: bool = False,
+    progress: Progress = silent,
+) -> Iterator[Dataset]:
+    with tempfile.TemporaryDirectory(prefix="tidemem-") as scratch:
+        config: dict[str, Any] = {"memory_limit": _SORT_MEMORY, "threads": 2}
+        try:
+            with duckdb.connect(Path(scratch) / "log.duckdb", config=config) as database:
+                database.execute("SET enable_progress_bar = false")
+                dataset = Dataset(database, log, items)
+                dataset._load(only_logged_items, progress("Reading rows", None))
+                yield dataset
+        except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+            raise InputError(
+                f"cannot sort the log in {scratch}: {error}. Set TMPDIR to a disk with more room."
+            ) from None

@@ -1,0 +1,1 @@
+"""Records on the wire and in tables, and settings."""

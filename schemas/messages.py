@@ -1,0 +1,60 @@
+"""The records that travel between stages."""
+
+from msgspec import Struct
+
+from tidemem.schemas.tables import CatalogueItem, Event, Lineage, Note, Source
+
+
+class Envelope(Struct, frozen=True, gc=False):
+    """A record from a public topic, as received and not yet trusted."""
+
+    payload: bytes | None
+    key: bytes | None = None
+    partition: int = 0
+    offset: int = 0
+    received_at: float | None = None  # by the broker; a replay has no such time
+
+
+class Query(Struct, frozen=True):
+    """Rank items for a user at a moment in event time."""
+
+    trigger: str
+    user_id: str
+    now: float | None  # only earlier events count; with None, all do
+    k: int
+    candidates: tuple[str, ...] | None = None
+    unobserved: tuple[Event, ...] = ()  # the user's events that the view may not hold yet
+    with_reasons: bool = True
+
+
+class Evidence(Struct, frozen=True, gc=False):
+    source: Source
+    rating: float | None = None
+    text: str | None = None
+
+
+class MemoryJob(Struct, frozen=True, gc=False):
+    """What one owner's notes have yet to take in."""
+
+    owner: str
+    evidence: tuple[Evidence, ...] = ()
+    item: CatalogueItem | None = None  # new metadata, for an item owner
+
+
+class Proposal(Struct, frozen=True, gc=False):
+    """A change to one owner's notes, in absolute values."""
+
+    job: MemoryJob  # requeued if the proposal has gone stale
+    based_on: int
+    notes: tuple[Note, ...]
+    retired: tuple[str, ...]
+    lineage: tuple[Lineage, ...]
+
+
+class Example(Struct, frozen=True, gc=False):
+    """The chosen item, then sampled others, as the ranker saw them before the event."""
+
+    id: int
+    timestamp: float
+    features: bytes  # float16, a row per item
+    stands_for: bytes  # float32: how many catalogue items each row represents

@@ -1,0 +1,183 @@
+"""Turn loose fields into records. Log rows and wire records share these rules."""
+
+import math
+import re
+import reprlib
+import sys
+from collections.abc import Mapping
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from typing import Any
+
+import orjson
+
+from tidemem.schemas.errors import RecordError
+from tidemem.schemas.hashing import stable_id
+from tidemem.schemas.wire import DEFAULT_K, Interaction, Item, Request
+
+Fields = Mapping[str, Any]
+
+_MILLISECONDS_FROM = 1e11
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+
+
+def parse_json_object(payload: bytes | str) -> Fields:
+    try:
+        fields = orjson.loads(payload)
+    except orjson.JSONDecodeError as error:
+        raise RecordError(f"not valid JSON: {error.msg} at character {error.pos + 1}") from None
+    if not isinstance(fields, dict):
+        raise _wrong("the record", fields, "a JSON object")
+    return fields
+
+
+def parse_interaction(fields: Fields) -> Interaction:
+    user_id = parse_id(fields.get("user_id"), "user_id")
+    item_id = parse_id(fields.get("item_id"), "item_id")
+    timestamp = parse_time(fields.get("timestamp"), "timestamp")
+    event_id = fields.get("event_id")
+    return Interaction(
+        user_id,
+        item_id,
+        timestamp,
+        stable_id(user_id, item_id, round(timestamp * 1e6))
+        if _is_blank(event_id)
+        else parse_id(event_id, "event_id"),
+        _rating(fields.get("rating")),
+        _text(fields.get("text"), "text"),
+    )
+
+
+def parse_item(fields: Fields) -> Item:
+    updated_at = fields.get("updated_at")
+    brand = _text(fields.get("brand"), "brand")
+    return Item(
+        parse_id(fields.get("item_id"), "item_id"),
+        _text(fields.get("title"), "title"),
+        None if brand and brand.lower() == "unknown" else brand,
+        _categories(fields.get("categories")),
+        _text(fields.get("description"), "description"),
+        _available(fields.get("available")),
+        None if _is_blank(updated_at) else parse_time(updated_at, "updated_at"),
+    )
+
+
+def parse_request(fields: Fields) -> Request:
+    candidates, k = fields.get("candidates"), fields.get("k")
+    if candidates is not None and not isinstance(candidates, list):
+        raise _wrong("candidates", candidates, "a list of item ids")
+    if k is not None and (type(k) is not int or k < 1):
+        raise _wrong("k", k, "a whole number from 1")
+    return Request(
+        parse_id(fields.get("request_id"), "request_id"),
+        parse_id(fields.get("user_id"), "user_id"),
+        None if candidates is None else tuple(parse_id(id_, "a candidate") for id_ in candidates),
+        k or DEFAULT_K,
+    )
+
+
+def parse_id(value: object, field: str) -> str:
+    if _is_blank(value):
+        raise RecordError(f"{field} is missing")
+    if isinstance(value, str) or type(value) is int:
+        # Ids recur in every table; interned, each is held once.
+        return sys.intern(_encodable(str(value), field))
+    raise _wrong(field, value, "text or a whole number")
+
+
+def parse_time(value: object, field: str) -> float:
+    """Unix seconds from seconds, milliseconds or ISO 8601. A time with no zone is UTC."""
+    if _is_blank(value):
+        raise RecordError(f"{field} is missing")
+    seconds = _number(value)
+    if seconds is None:
+        seconds = _moment(value, field).timestamp()
+    elif seconds >= _MILLISECONDS_FROM:
+        seconds /= 1000
+    if not 0 <= seconds < _MILLISECONDS_FROM:
+        raise _wrong(field, value, "a time from 1970 on, in Unix seconds or milliseconds")
+    return seconds + 0.0  # never -0.0
+
+
+def _moment(value: object, field: str) -> datetime:
+    text = value.isoformat() if isinstance(value, date) else value
+    try:
+        moment = datetime.fromisoformat(text.strip() if isinstance(text, str) else "")
+    except ValueError:
+        raise _wrong(
+            field, value, "Unix seconds, milliseconds or ISO 8601, such as 2024-01-31T09:30:00Z"
+        ) from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _number(value: object) -> float | None:
+    if isinstance(value, str):
+        return float(value) if _NUMBER.fullmatch(value.strip()) else None
+    if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
+        try:
+            return float(value)
+        except OverflowError:
+            return math.inf
+    return None
+
+
+def _rating(value: object) -> float | None:
+    if _is_blank(value):
+        return None
+    rating = _number(value)
+    if rating is None or math.isinf(rating):
+        raise _wrong("rating", value, "a number")
+    return None if rating == 0 or math.isnan(rating) else rating
+
+
+def _text(value: object, field: str) -> str | None:
+    if isinstance(value, str):
+        return _encodable(value, field).strip() or None
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return None
+    if type(value) in (int, float):
+        return str(value)
+    if isinstance(value, list) and not any(isinstance(part, list) for part in value):
+        return " ".join(filter(None, (_text(part, field) for part in value))) or None
+    raise _wrong(field, value, "text")
+
+
+def _categories(value: object) -> tuple[str, ...]:
+    """From a list, a list of paths, or text: a JSON list, or names between `|` or commas."""
+    if isinstance(value, str):
+        try:
+            listed = orjson.loads(value) if value.startswith("[") else None
+        except orjson.JSONDecodeError:
+            listed = None
+        value = value.split("|" if "|" in value else ",") if listed is None else listed
+    paths = value if isinstance(value, list) else [value]
+    names = (name for path in paths for name in (path if isinstance(path, list) else [path]))
+    texts = (_text(name, "categories") for name in names)
+    return tuple(dict.fromkeys(sys.intern(text) for text in texts if text))
+
+
+def _available(value: object) -> bool:
+    if _is_blank(value):
+        return True
+    truth = _TRUTH.get(str(value).strip().lower())
+    if truth is None:
+        raise _wrong("available", value, "true or false")
+    return truth
+
+
+def _encodable(text: str, field: str) -> str:
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise RecordError(f"{field} is not valid UTF-8; save the file as UTF-8") from None
+    return text
+
+
+def _is_blank(value: object) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def _wrong(field: str, value: object, expected: str) -> RecordError:
+    return RecordError(f"{field} is {reprlib.repr(value)}; expected {expected}")

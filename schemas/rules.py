@@ -1,0 +1,64 @@
+"""Neighbour-pruning rules, which are data: a built-in set or the user's TOML file."""
+
+import tomllib
+from importlib import resources
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from tidemem.schemas.errors import InputError
+
+BUILT_IN = ("generic", "books", "goodreads", "movietv", "yelp")
+
+Feature = Literal[
+    "edge_weight", "recency_days", "co_interactions", "metadata_overlap", "memory_similarity"
+]
+Finite = Annotated[float, Meta(ge=-1e9, le=1e9)]
+Condition = tuple[Feature, Literal["<", "<=", ">", ">="], Finite]
+Term = Finite | dict[Feature | Literal["constant"], Finite]
+
+
+class Rule(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Where every condition holds: score = score * multiply * exp(-decay * days) + add."""
+
+    when: tuple[Condition, ...] = ()
+    only: Literal["items", "users"] | None = None
+    multiply: Term | None = None
+    decay_per_day: Annotated[float, Meta(ge=0, le=1e9)] | None = None
+    add: Term | None = None
+
+    def __post_init__(self) -> None:
+        if self.multiply is None and self.decay_per_day is None and self.add is None:
+            raise ValueError("a rule needs multiply, decay_per_day or add")
+
+
+class Rules(Struct, frozen=True, forbid_unknown_fields=True):
+    name: str
+    rules: tuple[Rule, ...]
+    k: Annotated[int, Meta(ge=1)] = 16
+    min_users: Annotated[int, Meta(ge=0)] = 4
+    min_items: Annotated[int, Meta(ge=0)] = 6
+
+    def __post_init__(self) -> None:
+        if self.min_users + self.min_items > self.k:
+            raise ValueError("min_users plus min_items must not exceed k")
+
+
+def load_rules(name_or_path: str) -> Rules:
+    source = (
+        resources.files("tidemem.schemas.rulesets") / f"{name_or_path}.toml"
+        if name_or_path in BUILT_IN
+        else Path(name_or_path)
+    )
+    try:
+        fields = tomllib.loads(source.read_text(encoding="utf-8-sig"))
+        return msgspec.convert({"name": Path(name_or_path).stem} | fields, Rules)
+    except OSError as error:
+        raise InputError(
+            f"cannot read the rules {name_or_path}: {error.strerror}. "
+            f"Give a TOML file or one of {', '.join(BUILT_IN)}."
+        ) from None
+    except (ValueError, msgspec.ValidationError) as error:
+        raise InputError(f"the rules in {name_or_path} are not valid: {error}") from None

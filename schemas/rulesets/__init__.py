@@ -1,0 +1,1 @@
+"""The built-in pruning rules, a TOML file each."""

@@ -1,0 +1,42 @@
+"""The pipeline's settings. A RUN saves them, so a new field needs a default."""
+
+from msgspec import Struct, field
+
+from tidemem.schemas.rules import Rules, load_rules
+
+DAY = 86_400.0
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+class MemorySettings(Struct, frozen=True):
+    consolidate_from: float = 0.6  # the cosine at which evidence joins a note
+    interests_per_user: int = 12
+    audiences_per_item: int = 2
+    sources_per_note: int = 6
+    max_mass: float = 32.0  # past this, old evidence gives way to new
+    half_life_days: float = 90.0
+    link_from: float = 0.4  # the least cosine of a link
+    shared_interest_links: int = 4
+    leads_to_links: int = 8
+    similar_item_links: int = 12
+
+
+class RankerSettings(Struct, frozen=True):
+    hidden: int = 64
+    learning_rate: float = 0.003
+    examples_per_step: int = 16
+    examples_per_batch: int = 256
+    hard_negatives: int = 47
+    uniform_negatives: int = 16
+    # Off, a user is ranked as of their latest event, as leave-one-out requires.
+    knows_request_time: bool = True
+
+
+class Settings(Struct, frozen=True):
+    seed: int = 0
+    encoder: str = DEFAULT_ENCODER
+    rules: Rules = field(default_factory=lambda: load_rules("generic"))
+    memory: MemorySettings = MemorySettings()
+    ranker: RankerSettings = RankerSettings()
+    recommend_after_events: bool = True
+    max_clock_skew_seconds: float = 3600.0

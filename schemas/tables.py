@@ -1,0 +1,171 @@
+"""The rows of the changelog-backed tables.
+
+A row's key is a tuple whose first part names its owner: only the partition that holds the owner
+may write the row.
+"""
+
+from enum import StrEnum
+from typing import Self
+
+from msgspec import Struct
+
+from tidemem.schemas.hashing import stable_hash, stable_id
+from tidemem.schemas.wire import Interaction, Item
+
+Key = tuple[str, ...]
+RANKER = "ranker"
+
+
+class Table(StrEnum):
+    ITEMS = "items"
+    EVENTS = "events"
+    NOTES = "notes"
+    LINEAGE = "lineage"
+    WEIGHTS = "weights"
+
+
+class NoteKind(StrEnum):
+    INTEREST = "interest"  # one taste of one user
+    ABOUT = "about"  # what an item is
+    AUDIENCE = "audience"  # what an item's users had just before it
+
+
+class Relation(StrEnum):
+    SHARED_INTEREST = "shared-interest"
+    LEADS_TO = "leads-to"
+    SIMILAR_ITEM = "similar-item"
+
+
+def user_owner(user_id: str) -> str:
+    return f"user:{user_id}"
+
+
+def item_owner(item_id: str) -> str:
+    return f"item:{item_id}"
+
+
+def owner_id(owner: str) -> str:
+    return owner.partition(":")[2]
+
+
+def is_user(owner: str) -> bool:
+    return owner.startswith("user:")
+
+
+def about_note_id(item_id: str) -> str:
+    return stable_id(item_owner(item_id))
+
+
+class CatalogueItem(Struct, frozen=True, gc=False):
+    item: Item
+    version: int
+    vector: bytes  # empty when the item has no metadata
+
+    @property
+    def key(self) -> Key:
+        return (self.item.item_id,)
+
+
+class Event(Struct, frozen=True, gc=False):
+    """An interaction as stored: history, graph edge and dedup record in one small row."""
+
+    user_id: str
+    event_id: str
+    item_id: str
+    timestamp: float
+    rating: float | None
+    digest: int  # of the rating and the text
+
+    @classmethod
+    def of(cls, seen: Interaction) -> Self:
+        digest = stable_hash(seen.rating, seen.text) >> 1
+        return cls(seen.user_id, seen.event_id, seen.item_id, seen.timestamp, seen.rating, digest)
+
+    @property
+    def key(self) -> Key:
+        return (self.user_id, self.event_id)
+
+    @property
+    def content(self) -> tuple[float, str, int]:
+        """Of two rows with one key, the lesser content stands, whichever came first."""
+        return (self.timestamp, self.item_id, self.digest)
+
+
+class Source(Struct, frozen=True, gc=False):
+    """An event that fed a note, and the item whose metadata it brought to that note."""
+
+    user_id: str
+    event_id: str
+    item_id: str
+    timestamp: float
+
+
+class Link(Struct, frozen=True, gc=False):
+    note_id: str
+    relation: Relation
+    similarity: float
+
+
+class Note(Struct, frozen=True, gc=False):
+    id: str  # opaque, so that a recommendation can cite a note without naming its owner
+    owner: str
+    kind: NoteKind
+    version: int  # of the owner's memory, when this note last changed
+    writer: str
+    text: str
+    keywords: tuple[str, ...]
+    tags: tuple[str, ...]
+    context: str
+    vector: bytes
+    mass: float  # the length of the sum of vectors that `vector` is the direction of
+    events: int
+    created_at: float
+    updated_at: float
+    links: tuple[Link, ...]
+    sources: tuple[Source, ...]  # the latest few; the lineage table has them all
+
+    @property
+    def key(self) -> Key:
+        return (self.owner, self.id)
+
+
+class Lineage(Struct, frozen=True, gc=False):
+    """Which event fed which note. It also keeps an owner from absorbing an event twice."""
+
+    owner: str
+    user_id: str
+    event_id: str
+    note_id: str
+
+    @property
+    def key(self) -> Key:
+        return (self.owner, self.user_id, self.event_id)
+
+
+class Weights(Struct, frozen=True):
+    """The ranker and its optimiser. Arrays are little-endian float32."""
+
+    features: tuple[str, ...]
+    hidden: int
+    steps: int
+    examples: int
+    serving: bytes  # a moving average of `training`
+    training: bytes
+    momentum: bytes
+    variance: bytes
+    learned: bytes  # the latest examples' ids as uint64, to spot a redelivery
+
+    @property
+    def key(self) -> Key:
+        return (RANKER,)
+
+
+Row = CatalogueItem | Event | Note | Lineage | Weights
+
+
+class Write(Struct, frozen=True, gc=False):
+    """One changelog record. A row of None deletes the key."""
+
+    table: Table
+    key: Key
+    row: Row | None

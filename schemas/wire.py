@@ -1,0 +1,74 @@
+"""The public records: what outside programs send and receive, as JSON."""
+
+from msgspec import Struct
+
+SCHEMA_VERSION = 1
+DEFAULT_K = 10
+
+
+class Interaction(Struct, frozen=True, gc=False, omit_defaults=True):
+    user_id: str
+    item_id: str
+    timestamp: float
+    event_id: str
+    rating: float | None = None
+    text: str | None = None
+
+
+class Item(Struct, frozen=True, gc=False, omit_defaults=True):
+    item_id: str
+    title: str | None = None
+    brand: str | None = None
+    categories: tuple[str, ...] = ()
+    description: str | None = None
+    available: bool = True
+    updated_at: float | None = None
+
+    @property
+    def has_metadata(self) -> bool:
+        return bool(self.title or self.brand or self.categories or self.description)
+
+    @property
+    def name(self) -> str:
+        return self.title or self.item_id
+
+    def replaces(self, earlier: "Item") -> bool:
+        if self.updated_at is None or earlier.updated_at is None:
+            return True
+        return self.updated_at >= earlier.updated_at
+
+
+class Request(Struct, frozen=True, omit_defaults=True):
+    request_id: str
+    user_id: str
+    candidates: tuple[str, ...] | None = None
+    k: int = DEFAULT_K
+
+
+class NoteVersion(Struct, frozen=True, gc=False):
+    id: str
+    version: int
+
+
+class RecommendedItem(Struct, frozen=True, gc=False):
+    item_id: str
+    score: float
+    reason: str = ""
+    notes: tuple[NoteVersion, ...] = ()
+
+
+class Recommendation(Struct, frozen=True, kw_only=True):
+    schema_version: int = SCHEMA_VERSION
+    user_id: str
+    as_of: float
+    trigger: str
+    items: tuple[RecommendedItem, ...]
+
+
+class DeadLetter(Struct, frozen=True):
+    topic: str
+    partition: int
+    offset: int
+    error: str
+    payload: bytes  # base64 in JSON
+    truncated: bool

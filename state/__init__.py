@@ -1,0 +1,1 @@
+"""Tables, the read view over them, the vector index and snapshots."""

@@ -1,0 +1,40 @@
+"""Arrays that grow with the catalogue and the user base."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int32]
+Times = NDArray[np.float64]
+
+_Array = TypeVar("_Array", bound=NDArray[Any])
+
+
+def grown(array: _Array, rows: int) -> _Array:
+    """The array with room for `rows`, zero-filled. It grows by half, so appends stay cheap."""
+    if rows <= len(array):
+        return array
+    larger: Any = np.zeros((max(rows, len(array) * 3 // 2), *array.shape[1:]), array.dtype)
+    larger[: len(array)] = array
+    return larger  # type: ignore[no-any-return]
+
+
+class Numbering:
+    """Dense numbers for text ids, in order of first sight."""
+
+    def __init__(self) -> None:
+        self.ids: list[str] = []
+        self._numbers: dict[str, int] = {}
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def find(self, id_: str) -> int | None:
+        return self._numbers.get(id_)
+
+    def add(self, id_: str) -> int:
+        number = self._numbers.setdefault(id_, len(self.ids))
+        if number == len(self.ids):
+            self.ids.append(id_)
+        return number

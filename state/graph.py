@@ -1,0 +1,88 @@
+"""The user-item graph: one edge per event, indexed from both ends."""
+
+import heapq
+import statistics
+
+import numpy as np
+
+from tidemem.schemas.hashing import stable_hash
+from tidemem.schemas.settings import DAY
+from tidemem.schemas.tables import CatalogueItem, Event
+from tidemem.state.adjacency import Adjacency, counts_between
+from tidemem.state.arrays import Ints, Numbering
+from tidemem.state.catalogue import Catalogue
+
+_TRENDING_KEPT = 200
+_CLOCK_EVENTS = 15
+
+
+class Graph:
+    def __init__(self, dimension: int) -> None:
+        self.catalogue = Catalogue(dimension)
+        self.users = Numbering()
+        self.items_of = Adjacency()
+        self.users_of = Adjacency()
+        self._newest: list[float] = []  # a heap of the largest timestamps
+        self._trending: dict[tuple[float, int], Ints] = {}
+
+    def add_user(self, user_id: str) -> int:
+        user = self.users.add(user_id)
+        self.items_of.reserve(user + 1)
+        return user
+
+    def add_item(self, item_id: str) -> int:
+        item = self.catalogue.add(item_id)
+        self.users_of.reserve(item + 1)
+        return item
+
+    def describe(self, row: CatalogueItem) -> None:
+        self.add_item(row.item.item_id)
+        self.catalogue.put(row)
+
+    def add(self, event: Event) -> None:
+        user, item, key = self._edge(event)
+        self.items_of.add(user, item, event.timestamp, key)
+        self.users_of.add(item, user, event.timestamp, key)
+        push = heapq.heappush if len(self._newest) < _CLOCK_EVENTS else heapq.heappushpop
+        push(self._newest, event.timestamp)
+        self._trending.clear()
+
+    def remove(self, event: Event) -> None:
+        user, item, key = self._edge(event)
+        self.items_of.remove(user, item, event.timestamp, key)
+        self.users_of.remove(item, user, event.timestamp, key)
+        self._trending.clear()
+
+    def stream_time(self) -> float:
+        """The median time of the newest events, which one stray timestamp cannot move far."""
+        return statistics.median_low(self._newest or [0.0])
+
+    def has_past(self, event: Event) -> bool:
+        """Whether the event's user has a strictly earlier one."""
+        user = self.users.find(event.user_id)
+        return user is not None and bool((self.items_of.of(user)[1][:1] < event.timestamp).any())
+
+    def counts(self) -> Ints:
+        """Events so far, by item."""
+        return self.users_of.edges.size[: len(self.catalogue)]
+
+    def counts_between(self, since: float, until: float) -> Ints:
+        return counts_between(self.users_of.edges, len(self.catalogue), since, until)
+
+    def trending(self, now: float, days: float) -> Ints:
+        """The items with most events over `days` up to the day of `now`, best first."""
+        today = int(now // DAY)
+        if (days, today) not in self._trending:
+            counts = self.counts_between((today - days) * DAY, (today + 1) * DAY)
+            active = np.flatnonzero(counts).astype(np.int32)
+            order = np.lexsort((self.catalogue.hashes[active], -counts[active]))
+            self._trending[days, today] = active[order[:_TRENDING_KEPT]]
+        return self._trending[days, today]
+
+    def _edge(self, event: Event) -> tuple[int, int, int]:
+        return self.add_user(event.user_id), self.add_item(event.item_id), edge_key(event)
+
+
+def edge_key(event: Event) -> int:
+    """Orders the edges of one moment."""
+    return stable_hash(event.user_id, event.event_id) >> 32

@@ -1,0 +1,72 @@
+"""Every note, by id and by owner, with what is derived from them."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from tidemem.schemas.tables import Note, NoteKind, is_user, owner_id
+from tidemem.state.arrays import grown
+from tidemem.state.graph import Graph
+from tidemem.state.index import Device, VectorIndex
+from tidemem.state.vectors import Floats, stack, unit
+
+
+class Memory:
+    def __init__(self, graph: Graph, device: Device) -> None:
+        dimension = graph.catalogue.dimension
+        self.notes: dict[str, Note] = {}
+        # About notes are searched through their items' vectors, which the view has sooner.
+        self.indexes = {
+            kind: VectorIndex(dimension, device) for kind in (NoteKind.INTEREST, NoteKind.AUDIENCE)
+        }
+        self._graph = graph
+        self._owned: dict[str, tuple[Note, ...]] = {}
+        self._changed: set[str] = set()
+        self._user_vectors = np.zeros((0, dimension), np.float32)
+        self._item_vectors = np.zeros((0, dimension), np.float32)
+
+    def of(self, owner: str) -> tuple[Note, ...]:
+        """The owner's notes, the most recently reinforced first."""
+        return self._owned.get(owner, ())
+
+    def put(self, note: Note) -> None:
+        self.notes[note.id] = note
+        self._own(note.owner, [*(old for old in self.of(note.owner) if old.id != note.id), note])
+        if note.kind in self.indexes:
+            self.indexes[note.kind].put(note.id, note.vector)
+
+    def remove(self, note_id: str) -> None:
+        if note := self.notes.pop(note_id, None):
+            self._own(note.owner, (old for old in self.of(note.owner) if old.id != note_id))
+            if note.kind in self.indexes:
+                self.indexes[note.kind].remove(note_id)
+
+    def user_vectors(self) -> Floats:
+        """By user number, the direction of the sum of each user's notes."""
+        self._refresh()
+        return self._user_vectors
+
+    def item_vectors(self) -> Floats:
+        self._refresh()
+        return self._item_vectors
+
+    def _own(self, owner: str, notes: Iterable[Note]) -> None:
+        self._owned[owner] = tuple(sorted(notes, key=lambda note: (-note.updated_at, note.id)))
+        self._changed.add(owner)
+        # A replica may see a note before the event behind it.
+        (self._graph.add_user if is_user(owner) else self._graph.add_item)(owner_id(owner))
+
+    def _refresh(self) -> None:
+        users, catalogue = self._graph.users, self._graph.catalogue
+        self._user_vectors = grown(self._user_vectors, len(users))
+        self._item_vectors = grown(self._item_vectors, len(catalogue))
+        while self._changed:
+            owner = self._changed.pop()
+            notes = self.of(owner)
+            masses = np.array([note.mass for note in notes], np.float32)
+            vectors = stack((note.vector for note in notes), catalogue.dimension)
+            vector = unit((vectors * masses[:, None]).sum(axis=0))
+            if is_user(owner):
+                self._user_vectors[users.add(owner_id(owner))] = vector
+            else:
+                self._item_vectors[catalogue.add(owner_id(owner))] = vector

@@ -1,0 +1,46 @@
+"""Unit vectors on a grid, whose dot products are exact.
+
+Every component is a multiple of 2**-11, so each partial sum of a dot product is a multiple of
+2**-22 below 4 in size, which float32 holds exactly. A similarity is then the same whatever the
+batch, thread count or BLAS kernel that computed it, and a replay can be repeated bit for bit.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+
+_GRID = np.float32(2048)
+
+
+def unit(vectors: Floats) -> Floats:
+    """Scale the last axis to length one and snap it to the grid. Zero stays zero."""
+    length = np.sqrt(np.square(vectors).sum(axis=-1, keepdims=True))
+    snapped: Floats = np.rint(vectors * (_GRID / np.maximum(length, np.float32(1e-12)))) / _GRID
+    return snapped
+
+
+def pack(vectors: Floats) -> bytes:
+    return (vectors * _GRID).astype("<i2").tobytes()
+
+
+def unpack(packed: bytes) -> Floats:
+    return np.frombuffer(packed, "<i2") / _GRID
+
+
+def stack(packed: Iterable[bytes], dimension: int) -> Floats:
+    return unpack(b"".join(packed)).reshape(-1, dimension)
+
+
+def id_vector(item_id: str, dimension: int) -> Floats:
+    """A fixed direction for an item with no metadata, nearly orthogonal to every other.
+
+    A mean of such vectors sketches a set of items, so notes still link where their items overlap.
+    """
+    blocks = range(-(-dimension // 128))
+    noise = b"".join(xxhash.xxh3_128_digest(item_id.encode(), seed=block) for block in blocks)
+    bits = np.unpackbits(np.frombuffer(noise, np.uint8))[:dimension]
+    return unit(bits.astype(np.float32) - np.float32(0.5))

@@ -1,0 +1,1 @@
+"""The topology, and the runtime that drives it."""

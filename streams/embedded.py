@@ -1,0 +1,48 @@
+"""The embedded runtime: the topology in one process, on in-memory queues."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from tidemem.schemas.tables import Write
+from tidemem.streams.stage import Send, Stage, Topic, Worker
+from tidemem.streams.topology import TOPOLOGY
+
+
+class EmbeddedRuntime:
+    """Each stage takes all that waits for it as one batch, so a drain is one epoch."""
+
+    def __init__(self, worker: Worker) -> None:
+        self.worker = worker
+        self._queues: defaultdict[Topic, list[Send]] = defaultdict(list)
+
+    def send(self, topic: Topic, key: str | bytes | None, record: object) -> None:
+        self._queues[topic].append(Send(topic, key, record))
+
+    def drain(self) -> None:
+        """Run the stages in order until no stage has input."""
+        while any(self._queues[stage.source] for stage in TOPOLOGY):
+            for stage in TOPOLOGY:
+                if batch := self._queues[stage.source]:
+                    self._run(stage, batch)
+
+    def take(self, topic: Topic) -> list[Any]:
+        """The records published on an output topic since the last call."""
+        return [sent.record for sent in self._queues.pop(topic, [])]
+
+    def _run(self, stage: Stage, batch: list[Send]) -> None:
+        effects = stage.run([sent.record for sent in batch], self.worker)
+        _check_ownership(stage, batch, effects.writes)
+        # A stage that raises leaves its input queued and its tables untouched.
+        self._queues[stage.source] = []
+        for sent in effects.sends:
+            self._queues[sent.topic].append(sent)
+        self.worker.view.apply(effects.writes)
+
+
+def _check_ownership(stage: Stage, batch: list[Send], writes: Iterable[Write]) -> None:
+    """Refuse a write that a partitioned runtime would put in the wrong partition."""
+    owners = {sent.key for sent in batch}
+    for write in writes:
+        if write.table not in stage.tables or write.key[0] not in owners:
+            raise RuntimeError(f"the {stage.source} stage does not own {write.table} {write.key}")

@@ -1,0 +1,31 @@
+"""The whole flow. Every runtime runs these stages, and no others."""
+
+from tidemem.schemas.messages import Envelope, Example, MemoryJob, Proposal, Query
+from tidemem.schemas.tables import Table
+from tidemem.schemas.wire import Interaction, Item
+from tidemem.streams.catalogue import catalogue
+from tidemem.streams.observe import observe
+from tidemem.streams.remember import apply_proposals, remember
+from tidemem.streams.serve import serve, train
+from tidemem.streams.stage import Stage, Topic
+from tidemem.streams.validate import validate_interactions, validate_items, validate_requests
+
+TOPOLOGY = (
+    # -> items-by-id, dead-letters
+    Stage(Topic.ITEMS, Envelope, validate_items),
+    # -> memory-jobs
+    Stage(Topic.ITEMS_BY_ID, Item, catalogue, (Table.ITEMS,)),
+    # -> interactions-by-user, dead-letters
+    Stage(Topic.INTERACTIONS, Envelope, validate_interactions),
+    # -> queries, examples, memory-jobs
+    Stage(Topic.INTERACTIONS_BY_USER, Interaction, observe, (Table.EVENTS,)),
+    # -> queries, dead-letters
+    Stage(Topic.REQUESTS, Envelope, validate_requests),
+    # -> recommendations
+    Stage(Topic.QUERIES, Query, serve),
+    Stage(Topic.EXAMPLES, Example, train, (Table.WEIGHTS,)),
+    # -> proposals
+    Stage(Topic.MEMORY_JOBS, MemoryJob, remember),
+    # -> memory-jobs, when stale
+    Stage(Topic.PROPOSALS, Proposal, apply_proposals, (Table.NOTES, Table.LINEAGE)),
+)
