@@ -107,7 +107,7 @@ def _text(context: Context, items: Ints, vectors: Floats, view: View) -> Floats:
     columns = np.zeros((len(_TEXT), len(items)), np.float32)
     columns[-1] = catalogue.described[items]
     if len(history.items):
-        own, recency = history.items[:_COMPARED_ITEMS], context.recency[:_COMPARED_ITEMS, None]
+        own, recency = history.items[:_COMPARED_ITEMS], history.recency[:_COMPARED_ITEMS, None]
         last_visit = history.times[:_COMPARED_ITEMS] == history.times[0]
         similarities = catalogue.vectors[own] @ vectors.T
         brands = catalogue.brands[items]

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tidemem.schemas.settings import DAY
 from tidemem.schemas.tables import Event
 from tidemem.state.arrays import Ints, Times
 from tidemem.state.graph import edge_key
+from tidemem.state.vectors import Floats
 from tidemem.state.view import View
 
 LATEST_ITEMS = 100
@@ -22,6 +24,7 @@ class History:
     had: Ints  # the item of every event
     items: Ints  # the latest distinct items, newest first
     times: Times  # when the user last had each
+    recency: Floats  # a weight for each
 
 
 def history_of(
@@ -68,11 +71,15 @@ def history_of(
         now = max(prompts + times[-1:].tolist())
     else:
         now = before
+    items, last_had = had[window][latest], times[window][latest]
     return History(
-        user_id,
-        NOBODY if user is None else user,
-        now,
-        had,
-        had[window][latest],
-        times[window][latest],
+        user_id, NOBODY if user is None else user, now, had, items, last_had, _recency(last_had)
     )
+
+
+def _recency(times: Times) -> Floats:
+    """1 for the items of the last visit, falling with the visits and the days since."""
+    visits_back = np.zeros(len(times))
+    np.cumsum(times[1:] < times[:-1], out=visits_back[1:])
+    days_back = (times[:1] - times) / DAY
+    return np.asarray((0.8**visits_back + 14 / (14 + days_back)) / 2, np.float32)

@@ -43,12 +43,12 @@ def capture(event: Event, context: Context, view: View, settings: Settings) -> E
     id_ = example_id(event, settings.seed)
     random = np.random.default_rng(id_)
     retrieved = candidates(context, view)
-    passed_over = ~context.barred
-    passed_over[retrieved] = passed_over[chosen] = False
+    passed_over = ~(context.barred | retrieved)
+    retrieved[chosen] = passed_over[chosen] = False
 
     items, stands_for = [np.array([chosen])], [np.ones(1)]
     for group, count in (
-        (retrieved[retrieved != chosen], settings.ranker.hard_negatives),
+        (np.flatnonzero(retrieved), settings.ranker.hard_negatives),
         (np.flatnonzero(passed_over), settings.ranker.uniform_negatives),
     ):
         drawn = random.choice(group, min(count, len(group)), replace=False)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from tidemem.operators.features import features
 from tidemem.operators.gather import Context, candidates, gather
 from tidemem.operators.history import history_of
+from tidemem.operators.learn import ranker
 from tidemem.operators.network import Network
 from tidemem.schemas.hashing import Hashes, salted, stable_hash
 from tidemem.schemas.messages import Query
@@ -20,12 +21,13 @@ from tidemem.state.view import View
 @dataclass(frozen=True, slots=True)
 class Ranking:
     context: Context
+    network: Network
     items: Ints  # best first
     scores: Floats
     features: Floats
 
 
-def rank(query: Query, view: View, network: Network, settings: Settings) -> Ranking:
+def rank(query: Query, view: View, settings: Settings) -> Ranking:
     history = history_of(
         view,
         query.user_id,
@@ -36,13 +38,19 @@ def rank(query: Query, view: View, network: Network, settings: Settings) -> Rank
     context = gather(history, view, settings.rules)
     hashes, salt = view.catalogue.hashes, tie_salt(settings.seed, query.user_id, query.trigger)
     if query.candidates is None:
-        items = _topped_up(candidates(context, view), query.k, context, hashes, salt)
+        items = _retrieved(context, view, query.k, salt)
     else:
         items = _offered(query.candidates, view)
     rows = features(context, items, view)
+    network = ranker(view.weights, settings)
     scores = network.scores(rows)
     best = top_k(scores, hashes[items], salt, query.k)
-    return Ranking(context, items[best], scores[best], rows[best])
+    return Ranking(context, network, items[best], scores[best], rows[best])
+
+
+def standing_query(user_id: str, k: int) -> Query:
+    """What to recommend as things stand, with no event or request behind it."""
+    return Query("recommend", user_id, None, k)
 
 
 def tie_salt(seed: int, user_id: str, trigger: str) -> int:
@@ -65,12 +73,10 @@ def _offered(item_ids: tuple[str, ...], view: View) -> Ints:
     return items[~view.catalogue.withdrawn[items]]
 
 
-def _topped_up(items: Ints, k: int, context: Context, hashes: Hashes, salt: int) -> Ints:
-    """Where memory offers fewer than k items, other items make up the number."""
-    if len(items) >= k:
-        return items
-    spare = ~context.barred
-    spare[items] = False
-    others = np.flatnonzero(spare)
-    extra = others[np.argsort(salted(hashes[others], salt))[: k - len(items)]]
-    return np.concatenate((items, extra), dtype=np.int32)
+def _retrieved(context: Context, view: View, k: int, salt: int) -> Ints:
+    """The candidates; where memory offers fewer than k, other items make up the number."""
+    marked = candidates(context, view)
+    if (short := k - np.count_nonzero(marked)) > 0:
+        others = np.flatnonzero(~(marked | context.barred))
+        marked[others[np.argsort(salted(view.catalogue.hashes[others], salt))[:short]]] = True
+    return np.flatnonzero(marked).astype(np.int32)

@@ -7,15 +7,16 @@ import numpy as np
 
 from tidemem.operators.extractive import shorten
 from tidemem.operators.features import FEATURES, features
-from tidemem.operators.gather import Context, Path
-from tidemem.operators.network import Network
+from tidemem.operators.gather import Context
 from tidemem.operators.rank import Ranking
-from tidemem.schemas.tables import Note, Relation, item_owner, owner_id
+from tidemem.schemas.tables import Link, Note, Relation
 from tidemem.state.vectors import stack
 from tidemem.state.view import View
 
 _RELEVANT_FROM = 0.3  # the cosine below which an interest says nothing about an item
 _CITED_PATHS = 3
+_COMPARED_ITEMS = 10
+_LATEST_USERS = 256
 _TYPICAL_ITEMS = 64
 _NAME_CHARACTERS = 50
 
@@ -42,6 +43,13 @@ _COLUMNS = {
 
 
 @dataclass(frozen=True, slots=True)
+class Path:
+    origin: Note
+    link: Link
+    target: Note
+
+
+@dataclass(frozen=True, slots=True)
 class Support:
     reason: str  # fit to show to the user: it draws on no other user's notes
     lifts: dict[Cause, float]  # the score lost if those features were a typical item's
@@ -54,11 +62,11 @@ class Support:
         return list({note.id: note for note in (self.interest, *ends) if note}.values())
 
 
-def supports(ranking: Ranking, view: View, network: Network) -> list[Support]:
+def supports(ranking: Ranking, view: View) -> list[Support]:
     """One for each ranked item."""
     if not len(ranking.items):
         return []
-    context = ranking.context
+    context, network = ranking.context, ranking.network
     spread = np.linspace(0, len(view.catalogue) - 1, _TYPICAL_ITEMS).astype(np.int32)
     typical = np.median(features(context, spread, view), axis=0)
     lost = {
@@ -108,15 +116,11 @@ def neighbors_with(item: int, context: Context, view: View) -> list[int]:
 
 
 def _most_shared(item: int, context: Context, view: View) -> int | None:
-    """The user's item that shares most of its latest users with this one."""
-
-    def users(of: int) -> set[int]:
-        return set(view.graph.users_of.of(of)[0][-128:].tolist()) - {context.history.user}
-
-    theirs = users(item)
-    own = context.history.items[:10].tolist()
-    shared = [len(theirs & users(of)) * w for of, w in zip(own, context.recency, strict=False)]
-    return own[int(np.argmax(shared))] if any(shared) else None
+    """The user's item that shares most users with this one, favouring recent items."""
+    theirs, history = _users_of(item, context, view), context.history
+    own = history.items[:_COMPARED_ITEMS].tolist()
+    shared = [len(theirs & _users_of(other, context, view)) for other in own]
+    return own[np.argmax(shared * history.recency[: len(own)])] if any(shared) else None
 
 
 def _nearest_interest(item: int, context: Context, view: View) -> Note | None:
@@ -128,12 +132,18 @@ def _nearest_interest(item: int, context: Context, view: View) -> Note | None:
 
 
 def _paths_to(item: int, context: Context, view: View) -> list[Path]:
-    owner = item_owner(view.catalogue.numbers.ids[item])
+    """The strongest of the followed links that end at the item, or at a user who had it."""
+    owners, notes = view.memory.owner_numbers, view.memory.notes
+    users = _users_of(item, context, view)
+    reaching = [
+        (weight * link.similarity**2, Path(origin, link, notes[link.note_id]))
+        for origin, weight in context.origins
+        for link in origin.links
+        if owners.get(link.note_id)
+        in (users if link.relation == Relation.SHARED_INTEREST else (item,))
+    ]
+    return [path for _, path in sorted(reaching, key=lambda pair: -pair[0])[:_CITED_PATHS]]
 
-    def reaches(path: Path) -> bool:
-        if path.relation != Relation.SHARED_INTEREST:
-            return path.target.owner == owner
-        user = view.graph.users.find(owner_id(path.target.owner))
-        return user is not None and item in view.graph.items_of.of(user)[0][-32:]
 
-    return sorted(filter(reaches, context.paths), key=lambda path: -path.weight)[:_CITED_PATHS]
+def _users_of(item: int, context: Context, view: View) -> set[int]:
+    return set(view.graph.users_of.of(item)[0][-_LATEST_USERS:].tolist()) - {context.history.user}

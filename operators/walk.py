@@ -15,7 +15,7 @@ from tidemem.state.vectors import Floats
 WALKED_ITEMS = 30
 _USERS_PER_ITEM = 96
 _ITEMS_PER_USER = 64
-_FAR_CAP = 32  # per hop, on walks that start a step away from the user
+_FAR_USERS, _FAR_ITEMS = 24, 24  # on walks that start a step away from the user
 _WEEK = 7 * DAY
 
 
@@ -46,6 +46,9 @@ class Signal(IntEnum):
     LINKED_ITEMS = 21
 
 
+_SIGNALS = len(Signal)
+
+
 class Tally(NamedTuple):
     """Sums for the reached items. Item i has row `rows[i]`; row 0 stays zero for the rest."""
 
@@ -56,20 +59,19 @@ class Tally(NamedTuple):
 
 
 def new_tally(item_count: int) -> Tally:
-    sums = np.empty((item_count + 1, len(Signal)), np.float32)
+    sums = np.empty((item_count + 1, _SIGNALS), np.float32)
     sums[0] = 0
     rows, items = np.zeros(item_count, np.int32), np.empty(item_count + 1, np.int32)
     return Tally(rows, items, sums, np.zeros(1, np.int32))
 
 
-@njit(cache=True, inline="always")
-def _row(rows: Ints, items: Ints, sums: Floats, used: Ints, item: int) -> int:
-    if rows[item] == 0:
-        used[0] += 1
-        rows[item], items[used[0]] = used[0], item
-        for column in range(sums.shape[1]):
-            sums[used[0], column] = 0
-    return int(rows[item])
+@njit(cache=True)
+def _open_row(tally: Tally, item: int) -> int:
+    row = int(tally.used[0]) + 1
+    tally.used[0], tally.rows[item], tally.items[row] = row, row, item
+    for column in range(_SIGNALS):
+        tally.sums[row, column] = 0
+    return row
 
 
 @njit(cache=True, inline="always", error_model="numpy")
@@ -89,7 +91,7 @@ def add_co_occurrence(
     now: float,
 ) -> None:
     """Fill the `CO_` columns: from the user's items to their other users, and on to theirs."""
-    rows, items, sums, used = tally
+    rows, sums = tally.rows, tally.sums
     for step in range(min(len(own_items), WALKED_ITEMS)):
         first, end = around(users_of, own_items[step], now, _USERS_PER_ITEM)
         for edge in range(end - 1, first - 1, -1):
@@ -105,7 +107,8 @@ def add_co_occurrence(
             visits_after, previous = 0, met
             for onward in range(low, high):
                 time = items_of.times[onward]
-                row = _row(rows, items, sums, used, items_of.targets[onward])
+                item = items_of.targets[onward]
+                row = rows[item] or _open_row(tally, item)
                 lately = _nearness(now - time, _WEEK)
                 sums[row, 0] += any_item
                 sums[row, 1] += recent
@@ -125,54 +128,71 @@ def add_items_of(
     tally: Tally, items_of: Edges, users: Ints, weights: Floats, now: float, column: int
 ) -> None:
     """Spread each user's weight over their items, into `column` and its `_LATELY` twin."""
-    rows, items, sums, used = tally
+    rows, sums = tally.rows, tally.sums
     for at in range(len(users)):
-        first, end = around(items_of, users[at], now, _FAR_CAP)
+        first, end = around(items_of, users[at], now, _FAR_ITEMS)
+        share = weights[at] / np.sqrt(end - first)
         for edge in range(first, end):
-            row = _row(rows, items, sums, used, items_of.targets[edge])
-            share = weights[at] / np.sqrt(end - first)
+            item = items_of.targets[edge]
+            row = rows[item] or _open_row(tally, item)
             sums[row, column] += share
             sums[row, column + 1] += share * _nearness(now - items_of.times[edge], _WEEK)
 
 
 @njit(cache=True, error_model="numpy")
 def users_of_items(
-    users_of: Edges, user: int, items: Ints, weights: Floats, now: float
+    users_of: Edges, user_count: int, user: int, items: Ints, weights: Floats, now: float
 ) -> tuple[Ints, Floats]:
-    """Spread each item's weight over its other users. A user may come up more than once."""
-    users = np.empty(len(items) * _FAR_CAP, np.int32)
-    shares = np.empty(len(users), np.float32)
+    """Spread each item's weight over its other users."""
+    users = np.empty(len(items) * _FAR_USERS, np.int32)
+    shares, slots = np.zeros(len(users), np.float32), np.zeros(user_count, np.int32)
     count = 0
     for at in range(len(items)):
-        first, end = around(users_of, items[at], now, _FAR_CAP)
+        first, end = around(users_of, items[at], now, _FAR_USERS)
+        share = weights[at] / np.sqrt(end - first)
         for edge in range(first, end):
-            if users_of.targets[edge] != user:
-                users[count] = users_of.targets[edge]
-                shares[count] = weights[at] / np.sqrt(end - first)
-                count += 1
+            other = users_of.targets[edge]
+            if other != user:
+                if slots[other] == 0:
+                    users[count] = other
+                    count += 1
+                    slots[other] = count
+                shares[slots[other] - 1] += share
     return users[:count], shares[:count]
 
 
 @njit(cache=True)
 def add_items(tally: Tally, reached: Ints, weights: Floats, column: int) -> None:
-    rows, items, sums, used = tally
+    rows, sums = tally.rows, tally.sums
     for at in range(len(reached)):
-        row = _row(rows, items, sums, used, reached[at])
+        row = rows[reached[at]] or _open_row(tally, reached[at])
         sums[row, column] += weights[at]
 
 
 @njit(cache=True)
-def best(tally: Tally, column: int, k: int, barred: NDArray[np.bool_]) -> tuple[Ints, Floats]:
-    """The k items with the largest positive sums; among equals, those reached first."""
-    items, sums = np.empty(k + 1, np.int32), np.zeros(k + 1, np.float32)
-    count = 0
+def best(tally: Tally, quotas: Ints, barred: NDArray[np.bool_]) -> tuple[Ints, Floats]:
+    """For each column, a row of its quota of items with the largest positive sums.
+
+    Among equals, those reached first win. A short row ends in sums of zero.
+    """
+    items = np.zeros((_SIGNALS, quotas.max() + 1), np.int32)
+    sums = np.zeros(items.shape, np.float32)
+    columns = np.flatnonzero(quotas)
+    bars = np.zeros(_SIGNALS, np.float32)
     for row in range(1, tally.used[0] + 1):
-        value = tally.sums[row, column]
-        if value > sums[k - 1] and not barred[tally.items[row]]:
-            at = count
-            while at and sums[at - 1] < value:
-                items[at], sums[at] = items[at - 1], sums[at - 1]
-                at -= 1
-            items[at], sums[at] = tally.items[row], value
-            count = min(count + 1, k)
-    return items[:count], sums[:count]
+        item = tally.items[row]
+        if barred[item]:
+            continue
+        for column in columns:
+            value = tally.sums[row, column]
+            if value > bars[column]:
+                at = quotas[column] - 1
+                while at and sums[column, at - 1] < value:
+                    items[column, at], sums[column, at] = (
+                        items[column, at - 1],
+                        sums[column, at - 1],
+                    )
+                    at -= 1
+                items[column, at], sums[column, at] = item, value
+                bars[column] = sums[column, quotas[column] - 1]
+    return items, sums

@@ -9,7 +9,7 @@ DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 class MemorySettings(Struct, frozen=True):
-    consolidate_from: float = 0.6  # the cosine at which evidence joins a note
+    consolidate_from: float = 0.5  # the cosine at which evidence joins a note
     interests_per_user: int = 12
     audiences_per_item: int = 2
     sources_per_note: int = 6

@@ -12,7 +12,7 @@ from tidemem.state.vectors import Floats, stack, unit
 Device = Literal["cpu", "gpu"]
 
 _EXACT_UP_TO = 2048  # on a CPU; a GPU searches exactly at any size
-_PROBES = 8
+_PROBES = 4
 _TRAINING_PER_LIST = 40
 _MAX_DEAD_SHARE = 1 / 3
 _GPU_MAX_K = 2048

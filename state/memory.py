@@ -15,6 +15,7 @@ class Memory:
     def __init__(self, graph: Graph, device: Device) -> None:
         dimension = graph.catalogue.dimension
         self.notes: dict[str, Note] = {}
+        self.owner_numbers: dict[str, int] = {}  # by note id, the user's or the item's number
         # About notes are searched through their items' vectors, which the view has sooner.
         self.indexes = {
             kind: VectorIndex(dimension, device) for kind in (NoteKind.INTEREST, NoteKind.AUDIENCE)
@@ -31,12 +32,14 @@ class Memory:
 
     def put(self, note: Note) -> None:
         self.notes[note.id] = note
+        self.owner_numbers[note.id] = self._number(note.owner)
         self._own(note.owner, [*(old for old in self.of(note.owner) if old.id != note.id), note])
         if note.kind in self.indexes:
             self.indexes[note.kind].put(note.id, note.vector)
 
     def remove(self, note_id: str) -> None:
         if note := self.notes.pop(note_id, None):
+            del self.owner_numbers[note_id]
             self._own(note.owner, (old for old in self.of(note.owner) if old.id != note_id))
             if note.kind in self.indexes:
                 self.indexes[note.kind].remove(note_id)
@@ -53,8 +56,10 @@ class Memory:
     def _own(self, owner: str, notes: Iterable[Note]) -> None:
         self._owned[owner] = tuple(sorted(notes, key=lambda note: (-note.updated_at, note.id)))
         self._changed.add(owner)
-        # A replica may see a note before the event behind it.
-        (self._graph.add_user if is_user(owner) else self._graph.add_item)(owner_id(owner))
+
+    def _number(self, owner: str) -> int:
+        # It adds the node if need be: a replica may see a note before the event behind it.
+        return (self._graph.add_user if is_user(owner) else self._graph.add_item)(owner_id(owner))
 
     def _refresh(self) -> None:
         users, catalogue = self._graph.users, self._graph.catalogue
@@ -66,7 +71,5 @@ class Memory:
             masses = np.array([note.mass for note in notes], np.float32)
             vectors = stack((note.vector for note in notes), catalogue.dimension)
             vector = unit((vectors * masses[:, None]).sum(axis=0))
-            if is_user(owner):
-                self._user_vectors[users.add(owner_id(owner))] = vector
-            else:
-                self._item_vectors[catalogue.add(owner_id(owner))] = vector
+            matrix = self._user_vectors if is_user(owner) else self._item_vectors
+            matrix[self._number(owner)] = vector

@@ -1,5 +1,6 @@
 """Interactions and items from a file's rows, with an account of the rows that were rejected."""
 
+import hashlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -31,6 +32,10 @@ class FileReport:
     rejected: int = 0
     first_rejects: list[Reject] = field(default_factory=list)
 
+    def sha256(self) -> str:
+        with self.path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
 
 def read_interactions(report: FileReport) -> Iterator[Interaction]:
     opening, rows = _open(report.path)
@@ -48,8 +53,7 @@ def read_items(report: FileReport) -> Iterator[Item]:
 
 def _is_bare_log(fields: Fields | RecordError) -> bool:
     """One table may serve as both log and items, if it carries the contract's item columns."""
-    layout = None if isinstance(fields, RecordError) else detect(fields, LOG_LAYOUTS)
-    if isinstance(fields, RecordError) or layout is None:
+    if isinstance(fields, RecordError) or (layout := detect(fields, LOG_LAYOUTS)) is None:
         return False
     return layout is not LOG_LAYOUTS[0] or fields.keys().isdisjoint({"title", "categories"})
 

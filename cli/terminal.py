@@ -1,0 +1,105 @@
+"""Printing. Whatever comes from a user's files is shown as text, never obeyed."""
+
+import re
+import shlex
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+import msgspec
+from rich import progress as bars
+from rich.console import Console, RenderableType
+from rich.text import Text
+
+from tidemem.replay.progress import Progress
+
+# Control codes, lone surrogates, and the marks that reorder or break a line.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_PIPED_WIDTH = 100
+
+
+def plain(text: object, style: str = "") -> Text:
+    return Text(_UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text)), style)
+
+
+def day(timestamp: float) -> str:
+    return f"{datetime.fromtimestamp(timestamp, UTC):%Y-%m-%d}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def command_line(*words: object) -> Text:
+    return plain("  " + shlex.join(["tidemem", *map(str, words)]), "cyan")
+
+
+def show(*parts: RenderableType) -> None:
+    console = _console(stderr=False)
+    for part in parts:
+        # The terminal wraps plain lines itself, so a path or a command can still be copied.
+        console.print(part, soft_wrap=isinstance(part, str | Text))
+
+
+def show_json(value: object) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+
+
+def warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        _complain("warning: ", "yellow", message)
+
+
+def fail(message: str) -> None:
+    _complain("error: ", "bold red", message)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """A live bar on a terminal; elsewhere, a line for each tenth of a step."""
+    console = _console(stderr=True)
+    if not console.is_terminal:
+        yield lambda step, total: _line_reporter(console, step, total)
+        return
+    columns = (
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TextColumn("{task.completed:,}"),
+        bars.TaskProgressColumn(),
+        bars.TimeElapsedColumn(),
+    )
+    with bars.Progress(*columns, console=console, transient=True, refresh_per_second=4) as bar:
+
+        def start(step: str, total: int | None) -> Callable[[int], None]:
+            for finished in bar.task_ids:
+                bar.remove_task(finished)
+            task = bar.add_task(step, total=total)
+            return lambda done: bar.advance(task, done)
+
+        yield start
+
+
+def _line_reporter(console: Console, step: str, total: int | None) -> Callable[[int], None]:
+    console.print(plain(step))
+    completed = 0
+
+    def advance(done: int) -> None:
+        nonlocal completed
+        before, completed = completed, completed + done
+        if total and total >= 10_000 and 10 * completed // total > 10 * before // total:
+            console.print(plain(f"{step}: {completed / total:.0%}"))
+
+    return advance
+
+
+def _complain(label: str, style: str, message: str) -> None:
+    _console(stderr=True).print(Text.assemble((label, style), plain(message)), soft_wrap=True)
+
+
+def _console(*, stderr: bool) -> Console:
+    stream = sys.stderr if stderr else sys.stdout
+    if hasattr(stream, "reconfigure"):
+        stream.reconfigure(errors="backslashreplace")
+    width = None if stream.isatty() else _PIPED_WIDTH
+    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
