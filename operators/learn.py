@@ -1,5 +1,6 @@
 """Online learning: capture an example before its event is observed, and train on it later."""
 
+import heapq
 from collections.abc import Iterable
 
 import numpy as np
@@ -28,10 +29,25 @@ _PRIOR = {
 }
 _MOMENTUM_KEPT, _VARIANCE_KEPT = 0.9, 0.999
 _AVERAGED_STEPS = 100
+_CENTERED_EXAMPLES = 5000
 _REMEMBERED_EXAMPLES = 4096
 
 
-def example_id(event: Event, seed: int) -> int:
+def choose_examples(
+    events: Iterable[Event], weights: Weights | None, settings: Settings
+) -> list[Event]:
+    """The events to learn from: all while the ranker is young, then a seeded share, to a cap.
+
+    An example costs as much as a recommendation, and the ranker gains little from the rest.
+    """
+    young = weights is None or weights.examples < settings.ranker.young_until_examples
+    limit = 2**64 * (1 if young else settings.ranker.example_share)
+    by_id = {_example_id(event, settings.seed): event for event in events}
+    ids = heapq.nsmallest(settings.ranker.examples_per_batch, by_id)
+    return [by_id[id_] for id_ in ids if id_ < limit]
+
+
+def _example_id(event: Event, seed: int) -> int:
     return stable_hash("example", seed, event.user_id, event.event_id)
 
 
@@ -40,7 +56,7 @@ def capture(event: Event, context: Context, view: View, settings: Settings) -> E
     chosen = view.catalogue.numbers.find(event.item_id)
     if chosen is None or context.barred[chosen]:
         return None
-    id_ = example_id(event, settings.seed)
+    id_ = _example_id(event, settings.seed)
     random = np.random.default_rng(id_)
     retrieved = candidates(context, view)
     passed_over = ~(context.barred | retrieved)
@@ -62,7 +78,7 @@ def capture(event: Event, context: Context, view: View, settings: Settings) -> E
 
 def ranker(weights: Weights | None, settings: Settings) -> Network:
     weights = _current(weights, settings)
-    return Network(_unpack(weights.serving), len(FEATURES), weights.hidden)
+    return Network(_unpack(weights.serving), _unpack(weights.center), weights.hidden)
 
 
 def learn(
@@ -82,7 +98,10 @@ def learn(
         _unpack(packed).copy()
         for packed in (weights.serving, weights.training, weights.momentum, weights.variance)
     )
-    network = Network(training, len(FEATURES), weights.hidden)
+    center = _unpack(weights.center)
+    pull = min(len(ids) / min(weights.examples + len(ids), _CENTERED_EXAMPLES), 1)
+    center = center + pull * (lists[stands_for > 0].mean(axis=0) - center)
+    network = Network(training, center, weights.hidden)
     steps = weights.steps
     for batch in _minibatches(len(ids), settings.ranker):
         steps += 1
@@ -99,7 +118,7 @@ def learn(
         weights.hidden,
         steps,
         weights.examples + len(ids),
-        *map(_pack, (serving, training, momentum, variance)),
+        *map(_pack, (center, serving, training, momentum, variance)),
         np.array((learned + ids)[-_REMEMBERED_EXAMPLES:], "<u8").tobytes(),
     )
 
@@ -124,7 +143,8 @@ def _current(weights: Weights | None, settings: Settings) -> Weights:
         prior = np.array([_PRIOR.get(name, 0) for name in FEATURES], np.float32)
         start = Network.untrained(prior, settings.ranker.hidden, settings.seed).parameters
         packed, zeros = _pack(start), _pack(np.zeros_like(start))
-        return Weights(FEATURES, settings.ranker.hidden, 0, 0, packed, packed, zeros, zeros, b"")
+        arrays = (_pack(np.zeros_like(prior)), packed, packed, zeros, zeros, b"")
+        return Weights(FEATURES, settings.ranker.hidden, 0, 0, *arrays)
     if weights.features != FEATURES:
         raise InputError("the stored ranker was trained on other features; upgrade tidemem")
     return weights

@@ -18,17 +18,22 @@ def _layout(inputs: int, hidden: int) -> list[tuple[slice, tuple[int, ...]]]:
 
 
 class Network:
-    """Its layers are views of `parameters`, so a change to that array changes the network."""
+    """Its layers are views of `parameters`, so a change to that array changes the network.
 
-    def __init__(self, parameters: Floats, inputs: int, hidden: int) -> None:
+    It reads features as offsets from `center`, from which it learns in fewer examples.
+    """
+
+    def __init__(self, parameters: Floats, center: Floats, hidden: int) -> None:
         self.parameters = parameters
-        self._layers = [parameters[span].reshape(shape) for span, shape in _layout(inputs, hidden)]
+        self._center = center
+        layout = _layout(len(center), hidden)
+        self._layers = [parameters[span].reshape(shape) for span, shape in layout]
 
     @classmethod
     def untrained(cls, prior: Floats, hidden: int, seed: int) -> "Network":
         """A network that scores by the linear prior alone."""
         size = _layout(len(prior), hidden)[-1][0].stop
-        network = cls(np.zeros(size, np.float32), len(prior), hidden)
+        network = cls(np.zeros(size, np.float32), np.zeros_like(prior), hidden)
         linear, first, _, second, _, _ = network._layers
         linear[:] = prior
         random = np.random.default_rng(seed)
@@ -37,7 +42,7 @@ class Network:
         return network
 
     def scores(self, rows: Floats) -> Floats:
-        return self._forward(rows)[0]
+        return self._forward(rows - self._center)[0]
 
     def gradient(self, lists: Floats, stands_for: Floats) -> Floats:
         """Of the mean softmax loss over lists whose first row is the chosen item.
@@ -46,7 +51,7 @@ class Network:
         softmax over the whole catalogue.
         """
         _, _, _, second, _, output = self._layers
-        rows = lists.reshape(-1, lists.shape[-1])
+        rows = lists.reshape(-1, lists.shape[-1]) - self._center
         scores, wide, narrow = self._forward(rows)
         scores = np.where(stands_for > 0, scores.reshape(stands_for.shape), -np.inf)
         odds = np.exp(scores - scores.max(axis=1, keepdims=True)) * stands_for

@@ -13,7 +13,7 @@ from tidemem.schemas.tables import Link, Note, Relation
 from tidemem.state.vectors import stack
 from tidemem.state.view import View
 
-_RELEVANT_FROM = 0.3  # the cosine below which an interest says nothing about an item
+_RELEVANT_FROM = 0.45  # the cosine below which a likeness is not worth citing
 _CITED_PATHS = 3
 _COMPARED_ITEMS = 10
 _LATEST_USERS = 256
@@ -124,8 +124,9 @@ def _most_shared(item: int, context: Context, view: View) -> int | None:
 
 
 def _nearest_interest(item: int, context: Context, view: View) -> Note | None:
+    """By what the item is and by what its audience came from, in equal parts."""
     vectors = stack((note.vector for note in context.interests), view.catalogue.dimension)
-    similarities = vectors @ view.catalogue.vectors[item]
+    similarities = vectors @ (view.catalogue.vectors[item] + view.memory.item_vectors()[item]) / 2
     if similarities.max(initial=0) < _RELEVANT_FROM:
         return None
     return context.interests[similarities.argmax()]

@@ -7,14 +7,17 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from tidemem.replay.options import Options
 from tidemem.replay.readers.dataset import Dataset
 from tidemem.schemas.hashing import stable_hash
+from tidemem.schemas.settings import RankerSettings
 from tidemem.schemas.tables import Event
 from tidemem.schemas.wire import Interaction
 
 _FEW_EPOCHS = 30
-_LOO_EPOCH_EVENTS = 256
+_LOO_EPOCH_EVENTS = 16
 
 _T = TypeVar("_T")
 
@@ -71,6 +74,15 @@ class Schedule:
 
 def schedule(dataset: Dataset, options: Options, seed: int) -> Schedule:
     return (_stream if options.protocol == "stream" else _leave_one_out)(dataset, options, seed)
+
+
+def ranker_settings(settings: RankerSettings, options: Options) -> RankerSettings:
+    """Leave-one-out hides the target's time, and spends its examples on the rehearsal."""
+    if options.protocol == "stream":
+        return settings
+    return replace(
+        settings, knows_request_time=False, example_share=1.0, examples_per_batch=_LOO_EPOCH_EVENTS
+    )
 
 
 def _stream(dataset: Dataset, options: Options, seed: int) -> Schedule:

@@ -17,7 +17,7 @@ from tidemem.replay.metrics import summarize
 from tidemem.replay.options import Options
 from tidemem.replay.past import Past
 from tidemem.replay.progress import Progress, silent
-from tidemem.replay.protocols import Schedule, schedule
+from tidemem.replay.protocols import Schedule, ranker_settings, schedule
 from tidemem.replay.readers.dataset import Dataset, Summary, plain_seconds
 from tidemem.replay.systems import Baseline, Pipeline, System
 from tidemem.schemas.settings import Settings
@@ -90,7 +90,7 @@ def replay(
         settings,
         encoder=encoder.name,
         recommend_after_events=False,
-        ranker=replace(settings.ranker, knows_request_time=options.protocol == "stream"),
+        ranker=ranker_settings(settings.ranker, options),
     )
     plan = schedule(dataset, options, settings.seed)
     if {"tidemem", *READ_TEXT}.isdisjoint(options.systems):

@@ -63,7 +63,8 @@ def write_shop(folder: Path, seed: int = 0, customers: int = _CUSTOMERS) -> tupl
 def _stock(hobby: str, rng: random.Random) -> list[_Shelf]:
     def item(good: str, brand: str) -> Item:
         item_id = f"{brand} {good}".lower().replace(" ", "-")
-        return Item(item_id, f"{brand} {good}", brand, (good.capitalize(), hobby))
+        description = f"{good.capitalize()} for people who love {hobby.lower()}."
+        return Item(item_id, f"{brand} {good}", brand, (good.capitalize(), hobby), description)
 
     return [
         _Shelf([item(good, brand) for brand in _BRANDS], [rng.paretovariate(2) for _ in _BRANDS])

@@ -22,9 +22,11 @@ class MemorySettings(Struct, frozen=True):
 
 
 class RankerSettings(Struct, frozen=True):
-    hidden: int = 64
+    hidden: int = 48
     learning_rate: float = 0.003
-    examples_per_step: int = 16
+    examples_per_step: int = 8
+    young_until_examples: int = 8000
+    example_share: float = 0.25
     examples_per_batch: int = 256
     hard_negatives: int = 47
     uniform_negatives: int = 16

@@ -149,6 +149,7 @@ class Weights(Struct, frozen=True):
     hidden: int
     steps: int
     examples: int
+    center: bytes  # a moving average of the features
     serving: bytes  # a moving average of `training`
     training: bytes
     momentum: bytes

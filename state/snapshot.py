@@ -48,7 +48,8 @@ _COLUMNS = {
     Table.WEIGHTS: {
         "features": _TEXTS,
         **dict.fromkeys(("hidden", "steps", "examples"), pa.int64()),
-        **dict.fromkeys(("serving", "training", "momentum", "variance", "learned"), pa.binary()),
+        **dict.fromkeys(("center", "serving", "training"), pa.binary()),
+        **dict.fromkeys(("momentum", "variance", "learned"), pa.binary()),
     },
 }
 _ROW_TYPES: dict[Table, type[Row]] = {

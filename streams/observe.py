@@ -1,11 +1,10 @@
 """The fast path: record each new event once, and set off all that follows from it."""
 
-import heapq
 from collections.abc import Iterator, Sequence
 
 from tidemem.operators.gather import gather
 from tidemem.operators.history import history_of
-from tidemem.operators.learn import capture, example_id
+from tidemem.operators.learn import capture, choose_examples
 from tidemem.schemas.messages import Evidence, Example, MemoryJob, Query
 from tidemem.schemas.tables import RANKER, Event, Source, Table, item_owner, user_owner
 from tidemem.schemas.wire import DEFAULT_K, Interaction
@@ -73,7 +72,6 @@ def _previous_item(event: Event, earlier: Sequence[Event], view: View) -> str | 
 
 
 def _examples(visits: Visits, worker: Worker) -> Iterator[Example]:
-    """From the events that have a past to predict from, up to the batch's budget."""
     view, settings = worker.view, worker.settings
     with_past = (
         event
@@ -83,8 +81,7 @@ def _examples(visits: Visits, worker: Worker) -> Iterator[Example]:
         if event.key not in view.events
         and (events[0].timestamp < event.timestamp or view.graph.has_past(event))
     )
-    budget = settings.ranker.examples_per_batch
-    for event in heapq.nsmallest(budget, with_past, key=lambda e: example_id(e, settings.seed)):
+    for event in choose_examples(with_past, view.weights, settings):
         history = history_of(
             view,
             event.user_id,

@@ -16,7 +16,9 @@ from tidemem.streams.stage import Effects, Topic, Worker
 def serve(batch: Sequence[Query], worker: Worker) -> Effects:
     effects = Effects()
     for query in batch:
-        effects.send(Topic.RECOMMENDATIONS, query.user_id, answer(query, worker.view, worker.settings))
+        effects.send(
+            Topic.RECOMMENDATIONS, query.user_id, answer(query, worker.view, worker.settings)
+        )
     return effects
 
 
