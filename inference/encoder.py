@@ -69,7 +69,7 @@ class SentenceEncoder:
         from sentence_transformers import SentenceTransformer
         from transformers.utils import logging
 
-        logging.disable_progress_bar()
+        logging.disable_progress_bar()  # type: ignore[no-untyped-call]
         try:
             model: SentenceTransformer = SentenceTransformer(self.name, device=self._device)
         except Exception as error:  # the hub, the loaders and torch share no base class

@@ -118,8 +118,12 @@ def learn(
         weights.hidden,
         steps,
         weights.examples + len(ids),
-        *map(_pack, (center, serving, training, momentum, variance)),
-        np.array((learned + ids)[-_REMEMBERED_EXAMPLES:], "<u8").tobytes(),
+        center=_pack(center),
+        serving=_pack(serving),
+        training=_pack(training),
+        momentum=_pack(momentum),
+        variance=_pack(variance),
+        learned=np.array((learned + ids)[-_REMEMBERED_EXAMPLES:], "<u8").tobytes(),
     )
 
 

@@ -129,7 +129,7 @@ def _nearest_interest(item: int, context: Context, view: View) -> Note | None:
     similarities = vectors @ (view.catalogue.vectors[item] + view.memory.item_vectors()[item]) / 2
     if similarities.max(initial=0) < _RELEVANT_FROM:
         return None
-    return context.interests[similarities.argmax()]
+    return context.interests[int(similarities.argmax())]
 
 
 def _paths_to(item: int, context: Context, view: View) -> list[Path]:

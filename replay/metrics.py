@@ -29,8 +29,8 @@ def summarize(
     """Each system's metrics and their `ci95`; nulls when no event was scored."""
     if not users:
         return {name: {**dict.fromkeys(METRICS), "ci95": dict.fromkeys(METRICS)} for name in ranks}
-    numbers: dict[str, int] = {}
-    user_of = np.array([numbers.setdefault(user, len(numbers)) for user in users])
+    numbers = {user: number for number, user in enumerate(sorted(set(users)))}
+    user_of = np.array([numbers[user] for user in users])
     return {name: _summary(gains(found), user_of, seed) for name, found in ranks.items()}
 
 

@@ -4,12 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tidemem.operators.rank import tie_salt, top_k
+from tidemem.operators.rank import tie_salt
 from tidemem.replay.options import Candidates
 from tidemem.replay.protocols import Target
-from tidemem.schemas.hashing import stable_hash
+from tidemem.schemas.hashing import salted, stable_hash
 from tidemem.schemas.tables import CatalogueItem, Event
 from tidemem.schemas.wire import Interaction, Item
 from tidemem.state.arrays import Ints, grown
@@ -60,21 +59,26 @@ class Past:
         offered = None
         if candidates.mode != "full":
             draw = stable_hash("negatives", seed, event.user_id, event.event_id)
-            negatives = self._negatives(item, history, candidates, draw)
-            offered = np.sort(np.append(negatives, item)).astype(np.int32)
+            offered = self._offered(item, history, candidates, draw)
         return Case(
             target, item, now, history, offered, tie_salt(seed, event.user_id, event.event_id)
         )
 
-    def _negatives(
-        self, item: int, history: Ints, candidates: Candidates, draw: int
-    ) -> NDArray[np.intp]:
+    def _offered(self, item: int, history: Ints, candidates: Candidates, draw: int) -> Ints:
+        """The target and its negatives, in an order that does not tell which is which."""
         allowed = np.ones(len(self.catalogue), np.bool_)
         allowed[history] = allowed[item] = False
         others = np.flatnonzero(allowed)
-        if candidates.mode == "uniform":
-            count = min(candidates.negatives, len(others))
-            return np.random.default_rng(draw).choice(others, count, replace=False)
-        counts = self.graph.counts()
-        nearness = -np.abs(counts[others] - counts[item])
-        return others[top_k(nearness, self.catalogue.hashes[others], draw, candidates.negatives)]
+        count, random = min(candidates.negatives, len(others)), np.random.default_rng(draw)
+        if candidates.mode == "uniform" or count == len(others):
+            negatives = random.choice(others, count, replace=False)
+        else:
+            # A run of neighbours in count order, with the target at a random place in it. The
+            # nearest N would put it in the middle, where popularity scores below chance.
+            ties = salted(self.catalogue.hashes[: len(allowed)], draw) >> np.uint64(32)
+            keys = self.graph.counts().astype(np.uint64) << np.uint64(32) | ties
+            below = np.count_nonzero(keys[others] < keys[item])
+            first = min(max(below - random.integers(count + 1), 0), len(others) - count)
+            order = np.argpartition(keys[others], (first, first + count - 1))
+            negatives = others[order[first : first + count]]
+        return np.sort(np.append(negatives, item)).astype(np.int32)

@@ -118,13 +118,14 @@ class VectorIndex:
         sample = np.linspace(0, len(keys) - 1, lists * _TRAINING_PER_LIST).astype(int)
         kmeans = faiss.Kmeans(self._dimension, lists, niter=6, spherical=True, seed=0)
         kmeans.train(self._stack([keys[at] for at in sample]))
-        flat.add(unit(kmeans.centroids))
+        centroids = unit(np.asarray(kmeans.centroids))
+        flat.add(centroids)
         # float16 holds the grid exactly, at half the memory. The last argument: no residuals.
         half = faiss.ScalarQuantizer.QT_fp16
         index = faiss.IndexIVFScalarQuantizer(
             flat, self._dimension, lists, half, faiss.METRIC_INNER_PRODUCT, False
         )
-        index.train(unit(kmeans.centroids))
+        index.train(centroids)
         index.nprobe = _PROBES
         return index
 

@@ -28,7 +28,7 @@ def pack(vectors: Floats) -> bytes:
 
 
 def unpack(packed: bytes) -> Floats:
-    return np.frombuffer(packed, "<i2") / _GRID
+    return np.asarray(np.frombuffer(packed, "<i2") / _GRID)
 
 
 def stack(packed: Iterable[bytes], dimension: int) -> Floats:

@@ -1,0 +1,104 @@
+"""Small logs and pipelines to test with."""
+
+import random
+
+import msgspec
+import orjson
+from fakes import WordEncoder
+
+from tidemem.operators.extractive import ExtractiveWriter
+from tidemem.replay.options import Options
+from tidemem.replay.readers.dataset import open_dataset
+from tidemem.replay.run import replay
+from tidemem.schemas.messages import Envelope
+from tidemem.schemas.settings import Settings
+from tidemem.schemas.tables import Table
+from tidemem.state.view import View
+from tidemem.streams.embedded import EmbeddedRuntime
+from tidemem.streams.stage import Topic, Worker
+
+DAY = 86_400
+START = 1_704_067_200  # 2024-01-01
+TOPICS = ("tea", "bike", "paint", "tent", "guitar", "yoga")
+
+
+def event(user, item, day, **more):
+    return {"user_id": user, "item_id": item, "timestamp": START + round(day * DAY), **more}
+
+
+def shelf(topics=TOPICS, each=8):
+    """Items `tea0`, `tea1`, ... whose texts agree within a topic."""
+    return [
+        {"item_id": f"{topic}{n}", "title": f"{topic} {topic} no{n}", "categories": [topic]}
+        for topic in topics
+        for n in range(each)
+    ]
+
+
+def tasteful_log(users=40, days=12, seed=0):
+    """Users keep to a topic. Times are quarter days, so many coincide or share an epoch."""
+    rng = random.Random(seed)
+    return [
+        event(f"u{user}", f"{TOPICS[user % 6]}{rng.randrange(10)}", rng.randrange(4 * days) / 4)
+        for user in range(users)
+        for _ in range(6)
+    ]
+
+
+def write_rows(path, rows):
+    path.write_bytes(b"".join(orjson.dumps(row) + b"\n" for row in rows))
+    return path
+
+
+def replay_rows(folder, rows, items=None, settings=None, **options):
+    log = write_rows(folder / "log.jsonl", rows)
+    items_file = items and write_rows(folder / "items.jsonl", items)
+    with open_dataset(log, items_file) as dataset:
+        return replay(dataset, Options(**options), settings or Settings(), WordEncoder())
+
+
+def ranks_of(done):
+    """By (system, user, item, time)."""
+    return {
+        (system, e.user_id, e.item_id, e.timestamp): rank
+        for system, ranks in done.outcome.ranks.items()
+        for e, rank in zip(done.outcome.events, ranks, strict=True)
+    }
+
+
+def tables_of(view):
+    return {table: {row.key: row for row in view.rows(table)} for table in Table}
+
+
+class Driver:
+    """The pipeline as an outside program meets it: JSON in, records out."""
+
+    def __init__(self, items=(), runtime=EmbeddedRuntime, writer=None, **settings):
+        self.encoder = WordEncoder()
+        self.view = View(self.encoder.dimension)
+        self.settings = Settings(**settings)
+        self.worker = Worker(self.view, self.settings, self.encoder, writer or ExtractiveWriter())
+        self.runtime = runtime(self.worker)
+        self.publish(Topic.ITEMS, *items)
+
+    def publish(self, topic, *records):
+        for record in records:
+            sent = record if isinstance(record, Envelope) else Envelope(msgspec.json.encode(record))
+            self.runtime.send(topic, sent.key, sent)
+        self.runtime.drain()
+
+    def send(self, *events):
+        self.publish(Topic.INTERACTIONS, *events)
+
+    def send_daily(self, events):
+        for day in sorted({row["timestamp"] // DAY for row in events}):
+            self.send(*(row for row in events if row["timestamp"] // DAY == day))
+
+    def ask(self, user, **more):
+        self.runtime.take(Topic.RECOMMENDATIONS)
+        self.publish(Topic.REQUESTS, {"request_id": "r", "user_id": user, **more})
+        (answer,) = self.runtime.take(Topic.RECOMMENDATIONS)
+        return answer
+
+    def tables(self):
+        return tables_of(self.view)

@@ -1,0 +1,141 @@
+import json
+import subprocess
+import sys
+
+import duckdb
+import pytest
+from builders import DAY, START, event, shelf, tasteful_log, write_rows
+
+from tidemem.replay.metrics import METRICS
+from tidemem.replay.options import SYSTEMS
+
+
+@pytest.fixture
+def files(tmp_path):
+    log = write_rows(tmp_path / "log.jsonl", tasteful_log(users=18))
+    return log, "--items", write_rows(tmp_path / "items.jsonl", shelf())
+
+
+@pytest.fixture
+def run(tidemem, files, tmp_path):
+    assert tidemem("replay", *files, "--out", tmp_path / "run")[0] == 0
+    return tmp_path / "run"
+
+
+def test_validate_prints_the_contracts_fields(tidemem, tmp_path):
+    rows = [event("a", "x", 0), event("a", "x", 0), event("b", "y", 1), {"user_id": "c"}]
+    log = write_rows(tmp_path / "log.jsonl", rows)
+    code, out, err = tidemem("validate", log, "--json")
+    assert (code, json.loads(out)) == (
+        0,
+        {"events": 2, "users": 2, "items": 2, "duplicates": 1, "rejected": 1}
+        | {"items_with_metadata": 0, "first": START, "last": START + DAY},
+    )
+    assert f"{log}, line 4: item_id is missing" in err
+    assert "1 duplicate, 1 rejected" in tidemem("validate", log)[1]
+
+
+def test_replay_prints_one_object_that_the_run_folder_bears_out(tidemem, files, tmp_path):
+    run = tmp_path / "runs" / "first"
+    results = json.loads(tidemem("replay", *files, "--out", run, "--json")[1])
+    assert results["dataset"] == json.loads(tidemem("validate", *files, "--json")[1])
+    assert (results["protocol"], results["candidates"]) == ("stream", "full")
+    assert results["lm"] == {"calls": 0, "prompt_tokens": 0, "completion_tokens": 0, "failures": 0}
+    assert list(results["systems"]) == list(SYSTEMS)
+    assert list(results["systems"]["star"]) == [*METRICS, "ci95"]
+
+    saved = json.loads((run / "run.json").read_text())
+    assert results.items() <= saved.items()
+    assert (saved["format_version"], len(saved["inputs"]["log"]["sha256"])) == (1, 64)
+    counted = duckdb.sql(
+        f"SELECT system, count(*), count_if(rank <= 10) / count(*) FROM '{run}/ranks.parquet' "
+        "GROUP BY system"
+    ).fetchall()
+    assert sorted(counted) == sorted(
+        (name, results["scored"], metrics["hr@10"]) for name, metrics in results["systems"].items()
+    )
+    notes = duckdb.sql(f"SELECT count(*), sum(len(links)) FROM '{run}/memory/notes.parquet'")
+    assert notes.fetchall() == [(results["memory"]["notes"], results["memory"]["links"])]
+
+
+def test_the_results_table_names_every_system_the_writer_and_the_index(tidemem, files):
+    _, out, _ = tidemem("replay", *files, "--candidates", "uniform:9", "--rules", "yelp")
+    for expected in (*SYSTEMS, "HR@10", "uniform:9", "extractive", "faiss-", "yelp rules"):
+        assert expected in out
+
+
+def test_recommend_and_explain_agree_and_trace_items_to_real_events(tidemem, run):
+    recommended = json.loads(tidemem("recommend", run, "u0", "--json")[1])
+    explained = json.loads(tidemem("explain", run, "u0", "--json")[1])
+    assert list(recommended) == ["schema_version", "user_id", "as_of", "trigger", "items"]
+    assert [list(item) for item in recommended["items"]] == [
+        ["item_id", "score", "reason", "notes"]
+    ] * 10
+    for short, long in zip(recommended["items"], explained["items"], strict=True):
+        assert (short["item_id"], short["score"]) == (long["item_id"], long["score"])
+        assert {note["id"] for note in short["notes"]} <= {note["id"] for note in long["notes"]}
+    notes = explained["notes"] + [note for item in explained["items"] for note in item["notes"]]
+    sources = {(s["user_id"], s["item_id"], s["timestamp"]) for n in notes for s in n["sources"]}
+    assert sources
+    assert sources <= {tuple(row.values()) for row in tasteful_log(users=18)}
+    assert any(note["links"] for note in explained["notes"])
+
+
+def test_an_unknown_user_is_told_so(tidemem, run):
+    code, out, err = tidemem("recommend", run, "nobody", "-k", 3, "--json")
+    assert (code, len(json.loads(out)["items"])) == (0, 3)
+    assert "trending" in err
+    assert tidemem("explain", run, "nobody")[0] == 2
+
+
+def test_titles_and_ids_stay_text_in_a_terminal(tidemem, tmp_path):
+    title, user = "[/bold]\x1b[2J:smile:", "[red]\x07"
+    log = write_rows(tmp_path / "log", [event(user, "a", 0), event("bob", "b", 0)])
+    items = write_rows(tmp_path / "items", [{"item_id": id_, "title": title} for id_ in "ab"])
+    tidemem("replay", log, "--items", items, "--out", tmp_path / "run")
+    for command in ("recommend", "explain"):
+        code, out, _ = tidemem(command, tmp_path / "run", user)
+        assert code == 0
+        assert r"[/bold]\x1b[2J:smile:" in out
+        assert r"[red]\x07" in out
+
+
+def test_a_log_with_nothing_to_score_says_so_and_invents_no_figure(tidemem, tmp_path):
+    code, out, err = tidemem("replay", write_rows(tmp_path / "log", [event("a", "x", 0)]), "--json")
+    assert (code, json.loads(out)["systems"]["tidemem"]["hr@10"]) == (0, None)
+    assert "No event could be scored" in err
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--systems", "tidemem,magic"], "no system 'magic'"),
+        (["--candidates", "uniform:0"], "N from 1"),
+        (["--score-from", "yesterday"], "ISO 8601"),
+        (["--score-from", "0", "--protocol", "loo"], "for the stream protocol"),
+        (["--sample", "0"], "whole number from 1"),
+        (["--epoch", "0d"], "length of time"),
+        (["--rules", "missing.toml"], "cannot read the rules"),
+        (["--items", "missing.csv"], "cannot read missing.csv"),
+    ],
+)
+def test_bad_input_exits_2_with_the_cause(tidemem, files, flags, cause):
+    code, out, err = tidemem("replay", *files, "--json", *flags)
+    assert (code, out) == (2, "")
+    assert cause in err
+
+
+def test_help_loads_no_heavy_library():
+    script = (
+        "import sys; from tidemem.cli.main import parser; parser().format_help();"
+        "print({'torch', 'faiss', 'numba', 'duckdb', 'pyarrow'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+@pytest.mark.slow
+def test_the_demo_ends_with_a_table_a_user_and_a_next_step(tidemem):
+    code, out, _ = tidemem("demo")
+    marks = ["synthetic", "HR@10", "\ntidemem ", "\nstar ", "customer-001", "tidemem fetch"]
+    places = [out.index(mark) for mark in marks]
+    assert (code, places) == (0, sorted(places))

@@ -1,0 +1,31 @@
+import pytest
+from builders import Driver, event, shelf, tables_of, tasteful_log
+
+from tidemem.operators.rank import standing_query
+from tidemem.schemas.errors import InputError
+from tidemem.state.snapshot import load_snapshot, save_snapshot
+from tidemem.streams.serve import answer
+
+
+@pytest.fixture(scope="module")
+def pipeline():
+    pipeline = Driver([*shelf(), {"item_id": "bare", "available": False}])
+    pipeline.send_daily([*tasteful_log(users=12), event("u0", "tea1", 13, rating=4.5)])
+    return pipeline
+
+
+def test_a_snapshot_restores_every_table_and_the_same_recommendations(pipeline, tmp_path):
+    save_snapshot(pipeline.view, tmp_path / "memory")
+    restored = load_snapshot(tmp_path / "memory", pipeline.encoder.dimension)
+    assert all(pipeline.tables().values())
+    assert tables_of(restored) == pipeline.tables()
+    query = standing_query("u1", 10)
+    expected = answer(query, pipeline.view, pipeline.settings)
+    assert answer(query, restored, pipeline.settings) == expected
+
+
+def test_a_damaged_table_is_named(pipeline, tmp_path):
+    save_snapshot(pipeline.view, tmp_path / "memory")
+    (tmp_path / "memory/notes.parquet").write_bytes(b"PAR1")
+    with pytest.raises(InputError, match=r"notes\.parquet is missing or damaged"):
+        load_snapshot(tmp_path / "memory", pipeline.encoder.dimension)

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+from builders import Driver, event, shelf
+
+from tidemem.operators.features import FEATURES
+from tidemem.schemas.parsing import parse_interaction
+from tidemem.schemas.tables import Table
+from tidemem.streams.observe import observe
+from tidemem.streams.remember import apply_proposals, remember
+from tidemem.streams.serve import train
+from tidemem.streams.stage import Send, Stage, Topic
+
+
+def sent(effects, topic):
+    return [send.record for send in effects.sends if send.topic == topic]
+
+
+def observed(pipeline, *rows):
+    return observe([parse_interaction(row) for row in rows], pipeline.worker)
+
+
+def proposals_for(pipeline, row):
+    jobs = sent(observed(pipeline, row), Topic.MEMORY_JOBS)
+    return sent(remember(jobs, pipeline.worker), Topic.PROPOSALS)
+
+
+def test_an_example_sees_neither_its_label_nor_its_batch():
+    pipeline = Driver(shelf())
+    pipeline.send(event("ann", "tea0", 0), event("bob", "tea0", 0))
+    effects = observed(pipeline, event("bob", "yoga0", 1.1), event("ann", "yoga0", 1.2))
+    examples = sent(effects, Topic.EXAMPLES)
+    assert len(examples) == 2
+    for example in examples:
+        chosen = dict(zip(FEATURES, np.frombuffer(example.features, "<f2"), strict=False))
+        assert chosen["events_ever"] == chosen["co_all"] == 0
+        assert np.frombuffer(example.stands_for, "<f4").sum() == pytest.approx(len(shelf()) - 1)
+
+
+def test_a_redelivered_example_is_learned_once():
+    pipeline = Driver(shelf())
+    pipeline.send(event("ann", "tea0", 0))
+    examples = sent(observed(pipeline, event("ann", "tea1", 1)), Topic.EXAMPLES)
+    pipeline.view.apply(train(examples * 2, pipeline.worker).writes)
+    assert pipeline.view.weights.examples == 1
+    assert train(examples, pipeline.worker).writes == []
+
+
+def test_a_stale_proposal_is_requeued_and_loses_nothing():
+    pipeline = Driver(shelf())
+    racing = [proposals_for(pipeline, event("ann", f"tea{n}", n))[0] for n in range(2)]
+    assert sent(apply_proposals(racing, pipeline.worker), Topic.MEMORY_JOBS) == [racing[1].job]
+    for proposal in racing:
+        pipeline.runtime.send(Topic.PROPOSALS, "user:ann", proposal)
+    pipeline.runtime.drain()
+    (note,) = pipeline.view.memory.of("user:ann")
+    assert (note.events, note.version) == (2, 2)
+
+
+def test_a_redelivery_completes_a_half_written_proposal():
+    pipeline = Driver(shelf())
+    proposals = proposals_for(pipeline, event("ann", "tea0", 0))
+    writes = apply_proposals(proposals, pipeline.worker).writes
+    pipeline.view.apply(write for write in writes if write.table == Table.NOTES)
+    again = apply_proposals(proposals, pipeline.worker)
+    assert (again.writes, again.sends) == (writes, [])
+
+
+def test_the_runtime_refuses_a_write_to_another_key():
+    pipeline = Driver()
+    stage = Stage(Topic.INTERACTIONS_BY_USER, object, observe, (Table.EVENTS,))
+    misrouted = Send(stage.source, "bob", parse_interaction(event("ann", "x", 0)))
+    with pytest.raises(RuntimeError, match="does not own"):
+        pipeline.runtime._run(stage, [misrouted])
+    assert pipeline.view.events == {}

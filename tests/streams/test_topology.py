@@ -1,0 +1,143 @@
+"""What the topology promises, on the embedded runtime and under a broker's worst habits."""
+
+import random
+
+import msgspec
+import pytest
+from builders import DAY, START, Driver, event, shelf, tables_of, tasteful_log
+
+from tidemem.operators.features import FEATURES
+from tidemem.schemas.hashing import stable_hash
+from tidemem.schemas.messages import Envelope
+from tidemem.schemas.tables import Table
+from tidemem.state.view import View
+from tidemem.streams.embedded import EmbeddedRuntime
+from tidemem.streams.stage import Topic
+
+
+class PartitionedTwice(EmbeddedRuntime):
+    """Serialises each record, splits batches over partitions, and delivers each part twice."""
+
+    def _run(self, stage, batch):
+        for partition in (0, 1, 2, 0, 1, 2):
+            part = [
+                sent._replace(record=self._through_bytes(sent.record, stage.record))
+                for sent in batch
+                if stable_hash(str(sent.key)) % 3 == partition
+            ]
+            waiting = [] if self._queues[stage.source] is batch else self._queues[stage.source]
+            super()._run(stage, part)
+            self._queues[stage.source] += waiting
+
+    def _through_bytes(self, record, type_):
+        return msgspec.msgpack.decode(msgspec.msgpack.encode(record), type=type_)
+
+    def take(self, topic):
+        return list(dict.fromkeys(super().take(topic)))
+
+
+@pytest.fixture(params=[EmbeddedRuntime, PartitionedTwice])
+def pipeline(request):
+    return Driver(shelf(), request.param)
+
+
+def test_a_redelivered_event_or_item_changes_nothing(pipeline):
+    log = tasteful_log(users=6, days=3)
+    pipeline.send_daily(log)
+    once = pipeline.tables()
+    pipeline.send(*log)
+    pipeline.publish(Topic.ITEMS, *shelf())
+    assert pipeline.tables() == once
+
+
+def test_each_event_is_counted_once_in_any_order_of_arrival(pipeline):
+    log = [event(f"u{n % 3}", f"tea{n}", n // 6) for n in range(12)]
+    for row in random.Random(0).sample(log, len(log)):
+        pipeline.send(row)
+    in_order = Driver(shelf())
+    in_order.send(*log)
+    assert pipeline.view.events == in_order.view.events
+    for user in ("u0", "u1", "u2"):
+        assert history(pipeline, user) == history(in_order, user)
+        assert sum(note.events for note in pipeline.view.memory.of(f"user:{user}")) == 4
+
+
+def history(pipeline, user):
+    graph = pipeline.view.graph
+    items, _ = graph.items_of.of(graph.users.find(user))
+    return [graph.catalogue.numbers.ids[item] for item in items]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_rival_versions_of_an_event_are_settled_by_content(pipeline, step):
+    for rival in [event("ann", item, 0, event_id="e") for item in ("bike0", "tea0")][::step]:
+        pipeline.send(rival)
+    assert history(pipeline, "ann") == ["bike0"]
+
+
+def test_an_event_brings_a_fresh_recommendation(pipeline):
+    pipeline.send(event("ann", "tea0", 0, event_id="e1"), event("ann", "tea1", 1, event_id="e2"))
+    (fresh,) = pipeline.runtime.take(Topic.RECOMMENDATIONS)
+    assert (fresh.user_id, fresh.trigger, fresh.as_of) == ("ann", "e2", START + DAY)
+    assert len(fresh.items) == 10
+    assert {item.item_id for item in fresh.items[:6]} == {f"tea{n}" for n in range(2, 8)}
+
+
+def test_a_new_user_gets_trending_items(pipeline):
+    pipeline.send(*(event(f"u{n}", "yoga3", 0) for n in range(5)), event("x", "tea0", 0))
+    assert [item.item_id for item in pipeline.ask("new", k=2).items] == ["yoga3", "tea0"]
+
+
+def test_an_unavailable_or_removed_item_is_never_served(pipeline):
+    pipeline.send(event("ann", "tea0", 0), event("bob", "tea1", 0), event("bob", "tea2", 0))
+    pipeline.publish(Topic.ITEMS, {"item_id": "tea1", "available": False}, Envelope(None, b"tea2"))
+    assert len(pipeline.ask("ann", k=100).items) == len(shelf()) - 3
+    offered = pipeline.ask("ann", candidates=["tea1", "tea2", "tea3"]).items
+    assert [item.item_id for item in offered] == ["tea3"]
+
+
+def test_an_older_item_record_does_not_replace_a_newer(pipeline):
+    pipeline.publish(Topic.ITEMS, {"item_id": "x", "title": "new", "updated_at": 20})
+    pipeline.publish(Topic.ITEMS, {"item_id": "x", "title": "old", "updated_at": 10})
+    assert pipeline.view.catalogue.item("x").title == "new"
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        (Envelope(b"{oops"), "not valid JSON"),
+        (Envelope(b"[]"), "expected a JSON object"),
+        (Envelope(None), "null"),
+        (event(1.5, "tea0", 0), "user_id"),
+        (Envelope(msgspec.json.encode(event("a", "b", 1)), received_at=START), "clock"),
+    ],
+)
+def test_a_bad_record_is_dead_lettered_and_the_rest_flow_on(pipeline, bad, cause):
+    pipeline.send(bad, event("ann", "tea0", 0))
+    (letter,) = pipeline.runtime.take(Topic.DEAD_LETTERS)
+    assert letter.topic == "interactions"
+    assert cause in letter.error
+    assert history(pipeline, "ann") == ["tea0"]
+
+
+def test_one_stray_timestamp_does_not_move_everyones_clock(pipeline):
+    pipeline.send(*(event(f"u{n}", "tea0", 1) for n in range(5)), event("stray", "tea1", 9000))
+    assert pipeline.ask("u0").as_of == START + DAY
+
+
+def test_the_changelogs_alone_rebuild_the_view():
+    changelog = []
+
+    class Logged(EmbeddedRuntime):
+        def __init__(self, worker):
+            super().__init__(worker)
+            apply = worker.view.apply
+            worker.view.apply = lambda writes: (changelog.extend(writes), apply(writes))
+
+    pipeline = Driver(shelf(), Logged)
+    pipeline.send_daily(tasteful_log(users=12))
+    compacted = {(write.table, write.key): write for write in changelog}
+    rebuilt = View(pipeline.encoder.dimension)
+    rebuilt.apply(random.Random(0).sample(list(compacted.values()), len(compacted)))
+    assert tables_of(rebuilt) == pipeline.tables()
+    assert pipeline.tables()[Table.WEIGHTS][("ranker",)].features == FEATURES

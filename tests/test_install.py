@@ -1,0 +1,48 @@
+import json
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+from builders import shelf, tasteful_log, write_rows
+
+ROOT = Path(__file__).parent.parent
+
+
+def output(*words, cwd=None):
+    return subprocess.check_output([str(word) for word in words], cwd=cwd, text=True)
+
+
+def wheel(folder):
+    output(sys.executable, "-m", "build", "--outdir", folder, ROOT)
+    return next(folder.glob("*.whl"))
+
+
+def git_url(folder):
+    return f"git+{ROOT.as_uri()}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_it_installs_and_runs_outside_the_checkout(tmp_path, source):
+    venv.create(tmp_path / "env")
+    python = tmp_path / "env/bin/python"
+    output(
+        sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", source(tmp_path)
+    )
+    (site,) = tmp_path.glob("env/lib/*/site-packages")
+    assert sorted(path.name.partition("-")[0] for path in site.iterdir()) == ["tidemem"] * 2
+    assert len(list(site.glob("tidemem/*/py.typed"))) == 7
+    # Borrow the dependencies. A folder named this way does not bring its editable install along.
+    (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    found = output(python, "-c", "import tidemem.cli; print(tidemem.cli.__file__)", cwd=tmp_path)
+    assert found.startswith(str(site))
+
+    write_rows(tmp_path / "log", tasteful_log())
+    write_rows(tmp_path / "items", shelf())
+    command = tmp_path / "env/bin/tidemem"
+    output(command, "replay", "log", "--items", "items", "--out", "run", cwd=tmp_path)
+    recommended = json.loads(output(command, "recommend", "run", "u0", "--json", cwd=tmp_path))
+    assert recommended["items"][0]["item_id"].startswith("tea")
