@@ -78,7 +78,7 @@ class Past:
             ties = salted(self.catalogue.hashes[: len(allowed)], draw) >> np.uint64(32)
             keys = self.graph.counts().astype(np.uint64) << np.uint64(32) | ties
             below = np.count_nonzero(keys[others] < keys[item])
-            first = min(max(below - random.integers(count + 1), 0), len(others) - count)
+            first = int(np.clip(below - random.integers(count + 1), 0, len(others) - count))
             order = np.argpartition(keys[others], (first, first + count - 1))
             negatives = others[order[first : first + count]]
         return np.sort(np.append(negatives, item)).astype(np.int32)
