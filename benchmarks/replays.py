@@ -15,6 +15,7 @@ from pathlib import Path
 
 FILES = {
     "beauty": ("beauty-2014", "interactions.parquet", "items.parquet"),
+    "beauty-bare": ("beauty-2014", "interactions.parquet", None),
     "yelp": ("yelp-2019", "interactions.parquet", "items.parquet"),
     "gift-cards": (
         "publisher-formats/amazon-2018",
@@ -33,12 +34,13 @@ VARIANTS = {
     "popular": "--candidates popular:9 --sample 10000",
 }
 REPLAYS = {
-    **{log: (log, "") for log in FILES},
+    **{log: (log, "") for log in ("beauty", "yelp", "gift-cards", "yelp-subset")},
     **{
         f"{log}-{name}": (log, flags)
         for name, flags in VARIANTS.items()
         for log in ("beauty", "yelp")
     },
+    "beauty-bare": ("beauty-bare", "--sample 10000"),
     "beauty-sample": ("beauty", "--sample 5000"),
 }
 KEPT = Path("runs/benchmarks")
@@ -49,7 +51,8 @@ def measure(log, flags):
     data = Path(os.environ["TIDEMEM_DATA"]) / folder
     with tempfile.TemporaryDirectory() as scratch:
         command = [sys.executable, "-m", "tidemem.cli", "replay", data / events]
-        command += ["--items", data / items, "--out", f"{scratch}/run", "--json", *flags.split()]
+        command += ["--items", data / items] if items else []
+        command += ["--out", f"{scratch}/run", "--json", *flags.split()]
         started = time.perf_counter()
         with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
             printed = process.stdout.read()

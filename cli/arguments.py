@@ -1,8 +1,8 @@
 """Every command and flag."""
 
 import re
-from argparse import ArgumentParser, ArgumentTypeError
-from collections.abc import Callable
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import TypeVar
@@ -15,11 +15,20 @@ from tidemem.schemas.settings import DAY, DEFAULT_ENCODER
 from tidemem.schemas.wire import DEFAULT_K
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": DAY}
+_DASHED_YELP_ID = re.compile(r"-[\w-]{21}")  # argparse would take it for a flag
 
 _T = TypeVar("_T")
 
 
-def parser() -> ArgumentParser:
+def parse(words: Sequence[str]) -> Namespace:
+    words = list(words)
+    if words[:1] in (["recommend"], ["explain"]) and "--" not in words:
+        dashed = [word for word in words if _DASHED_YELP_ID.fullmatch(word)]
+        words = [word for word in words if word not in dashed] + (["--", *dashed] if dashed else [])
+    return _parser().parse_args(words)
+
+
+def _parser() -> ArgumentParser:
     root = ArgumentParser(
         prog="tidemem",
         description="A living memory for a recommender. New here? Run `tidemem demo`.",
@@ -118,7 +127,7 @@ def _replay(command: ArgumentParser) -> None:
 def _user(command: ArgumentParser) -> None:
     add = command.add_argument
     add("run", metavar="RUN", type=Path, help="a folder written by `replay --out`")
-    add("user", metavar="USER", help="a user id; put -- before one that starts with a dash")
+    add("user", metavar="USER", help="a user id, as the log spells it")
     add("-k", type=_whole_from(1), default=DEFAULT_K, help="how many items (default: 10)")
     _json(command)
 

@@ -6,13 +6,13 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from tidemem.cli.arguments import parser
+from tidemem.cli.arguments import parse
 from tidemem.cli.terminal import fail
 from tidemem.schemas.errors import InputError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parser().parse_args(argv)
+    arguments = parse(sys.argv[1:] if argv is None else argv)
     # As an exception, termination still removes scratch files and half-written output.
     previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:

@@ -71,9 +71,7 @@ def capture(event: Event, context: Context, view: View, settings: Settings) -> E
         items.append(drawn)
         stands_for.append(np.full(len(drawn), len(group) / max(len(drawn), 1)))
     rows = features(context, np.concatenate(items, dtype=np.int32), view)
-    return Example(
-        id_, event.timestamp, rows.astype("<f2").tobytes(), _pack(np.concatenate(stands_for))
-    )
+    return Example(id_, rows.astype("<f2").tobytes(), _pack(np.concatenate(stands_for)))
 
 
 def ranker(weights: Weights | None, settings: Settings) -> Network:

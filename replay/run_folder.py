@@ -12,6 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import faiss
 import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -129,7 +130,11 @@ def _manifest(done: Replay, dataset: Dataset) -> dict[str, object]:
         "options": done.options,
         "settings": done.settings,
         "inputs": {"log": _input(dataset.log_report), "items": _input(dataset.items_report)},
-        "versions": {"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES},
+        "versions": {
+            **{name: version(name) for name in _LIBRARIES},
+            "faiss": faiss.__version__,  # from either of two distributions
+            "python": platform.python_version(),
+        },
     }
 
 

@@ -55,6 +55,5 @@ class Example(Struct, frozen=True, gc=False):
     """The chosen item, then sampled others, as the ranker saw them before the event."""
 
     id: int
-    timestamp: float
     features: bytes  # float16, a row per item
     stands_for: bytes  # float32: how many catalogue items each row represents

@@ -19,6 +19,8 @@ Fields = Mapping[str, Any]
 
 _MILLISECONDS_FROM = 1e11
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_DECIMAL_COMMA = re.compile(r"\d+,\d{1,2}", re.ASCII)  # three digits could be thousands
+_NO_NUMBER = {"na", "n/a", "nan", "null", "none"}
 _TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
 
@@ -123,8 +125,10 @@ def _number(value: object) -> float | None:
 
 
 def _rating(value: object) -> float | None:
-    if _is_blank(value):
+    if _is_blank(value) or (isinstance(value, str) and value.lower() in _NO_NUMBER):
         return None
+    if isinstance(value, str) and _DECIMAL_COMMA.fullmatch(value):
+        value = value.replace(",", ".")
     rating = _number(value)
     if rating is None or math.isinf(rating):
         raise _wrong("rating", value, "a number")

@@ -56,12 +56,23 @@ class Summary(Struct, frozen=True):
 class Dataset:
     """`events` is a table of the kept rows; `rows` has their ratings and texts, by `position`."""
 
-    def __init__(self, database: duckdb.DuckDBPyConnection, log: Path, items: Path | None) -> None:
+    def __init__(
+        self,
+        database: duckdb.DuckDBPyConnection,
+        log: Path,
+        items: Path | None,
+        only_logged_items: bool,
+        advance: Callable[[int], None],
+    ) -> None:
         self._database = database
         self.log_report = FileReport(log)
         self.items_report = FileReport(items) if items else None
-        self.items: list[Item] = []
-        self.summary: Summary
+        # Opened first, so that a wrong items file is refused before a long log is read.
+        records = read_items(self.items_report) if self.items_report else iter(())
+        self._load_log(advance)
+        logged = {item_id for (item_id,) in self.select("SELECT DISTINCT item_id FROM events")}
+        self.items = _latest(records, logged if only_logged_items else None, advance)
+        self.summary = self._summarize(logged)
 
     def select(self, query: str, parameters: Mapping[str, object] = {}) -> Iterator[Any]:
         """The rows of a query as tuples, fetched in batches."""
@@ -103,7 +114,7 @@ class Dataset:
             )
         return found
 
-    def _load(self, only_logged_items: bool, advance: Callable[[int], None]) -> None:
+    def _load_log(self, advance: Callable[[int], None]) -> None:
         self._database.from_arrow(_ROWS.empty_table()).create("rows")
         rows = (
             (
@@ -124,19 +135,11 @@ class Dataset:
             advance(len(batch))
         self._database.execute(_DEDUPLICATE)
 
-        logged = {item_id for (item_id,) in self.select("SELECT DISTINCT item_id FROM events")}
-        latest: dict[str, Item] = {}
-        for item in read_items(self.items_report) if self.items_report else ():
-            wanted = item.item_id in logged or not only_logged_items
-            if wanted and item.replaces(latest.get(item.item_id, item)):
-                latest[item.item_id] = item
-            advance(1)
-        self.items = [latest[item_id] for item_id in sorted(latest)]
-
+    def _summarize(self, logged: set[str]) -> Summary:
         ((events, users, first, last),) = self.select(
             "SELECT count(*), count(DISTINCT user_id), min(timestamp), max(timestamp) FROM events"
         )
-        self.summary = Summary(
+        return Summary(
             events,
             users,
             items=len(logged),
@@ -146,6 +149,19 @@ class Dataset:
             first=plain_seconds(first),
             last=plain_seconds(last),
         )
+
+
+def _latest(
+    records: Iterator[Item], wanted: set[str] | None, advance: Callable[[int], None]
+) -> list[Item]:
+    """Each item's standing record, by id."""
+    latest: dict[str, Item] = {}
+    for item in records:
+        is_wanted = wanted is None or item.item_id in wanted
+        if is_wanted and item.replaces(latest.get(item.item_id, item)):
+            latest[item.item_id] = item
+        advance(1)
+    return [latest[item_id] for item_id in sorted(latest)]
 
 
 def plain_seconds(seconds: float) -> int | float:
@@ -166,9 +182,8 @@ def open_dataset(
         try:
             with duckdb.connect(Path(scratch) / "log.duckdb", config=config) as database:
                 database.execute("SET enable_progress_bar = false")
-                dataset = Dataset(database, log, items)
-                dataset._load(only_logged_items, progress("Reading rows", None))
-                yield dataset
+                advance = progress("Reading rows", None)
+                yield Dataset(database, log, items, only_logged_items, advance)
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
             raise InputError(
                 f"cannot sort the log in {scratch}: {error}. Set TMPDIR to a disk with more room."

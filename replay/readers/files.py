@@ -6,6 +6,7 @@ import csv
 import gzip
 import io
 import itertools
+import re
 import warnings
 import zlib
 from collections.abc import Iterator
@@ -18,7 +19,9 @@ import pyarrow.parquet as pq
 
 from tidemem.schemas.errors import InputError, RecordError
 from tidemem.schemas.parsing import Fields, parse_json_object
+from tidemem.schemas.wire import Interaction, Item
 
+_CONTRACT_COLUMNS = {*Interaction.__struct_fields__, *Item.__struct_fields__}
 _SEPARATORS = ",\t;|"
 _HEAD_BYTES = 4096
 _MAX_CSV_FIELD = 1 << 24
@@ -74,11 +77,11 @@ def _text_rows(path: Path, text: IO[str]) -> Iterator[FileRow]:
     opening = list(itertools.islice(lines, 2))
     if not opening:
         raise InputError(f"{path} is empty")
-    starts = [line.lstrip()[:1] for _, line in opening]
-    if starts[0] == "[":
+    starts = [line.lstrip() for _, line in opening]
+    if starts[0].startswith("["):
         raise InputError(f"{path} holds a JSON array; save it as JSON Lines, an object per line")
     # The second line counts too: the first may be the broken one.
-    if "{" in starts:
+    if starts[0].startswith("{") or starts[-1].startswith(('{"', "{'")):
         return _json_lines(itertools.chain(opening, lines))
     first, header = opening[0]
     separator = max(_SEPARATORS, key=header.count)
@@ -136,7 +139,9 @@ def _csv(lines: Iterator[str], separator: str, first_line: int, path: Path) -> I
 
 
 def _column_names(header: list[str], path: Path) -> list[str]:
-    names = [name.strip() for name in header]
+    """The header's names, with `User ID` and the like spelled as the contract does."""
+    plain = {name: re.sub(r"[\s-]+", "_", name.strip().lower()) for name in header}
+    names = [plain[name] if plain[name] in _CONTRACT_COLUMNS else name.strip() for name in header]
     if repeated := next((name for name in names if name and names.count(name) > 1), None):
         raise InputError(
             f"{path} names the column {repeated!r} twice; its first line must be a header "

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import duckdb
 import pytest
@@ -88,6 +89,11 @@ def test_an_unknown_user_is_told_so(tidemem, run):
     assert tidemem("explain", run, "nobody")[0] == 2
 
 
+@pytest.mark.parametrize("user", ["-kBsDZWzob5Q1ZGHcDJ6gw", "--BsDZWzob5Q1ZGHcDJ6gw"])
+def test_a_yelp_id_may_start_with_a_dash(tidemem, run, user):
+    assert json.loads(tidemem("recommend", run, user, "--json")[1])["user_id"] == user
+
+
 def test_titles_and_ids_stay_text_in_a_terminal(tidemem, tmp_path):
     title, user = "[/bold]\x1b[2J:smile:", "[red]\x07"
     log = write_rows(tmp_path / "log", [event(user, "a", 0), event("bob", "b", 0)])
@@ -125,9 +131,20 @@ def test_bad_input_exits_2_with_the_cause(tidemem, files, flags, cause):
     assert cause in err
 
 
-def test_help_loads_no_heavy_library():
+def test_the_examples_run(tidemem, files, tmp_path, monkeypatch):
+    examples = Path(__file__).parents[2] / "examples"
+    monkeypatch.chdir(tmp_path)
+    _, out, _ = tidemem("replay", *files, "--rules", examples / "rules.toml", "--out", "run")
+    assert "fresh-first rules" in out
+    monkeypatch.chdir("run")
+    rows = duckdb.sql((examples / "by-history.sql").read_text()).fetchall()
+    scored = json.loads(Path("run.json").read_text())["scored"]
+    assert sum(events for _, _, events, _ in rows) == scored * len(SYSTEMS)
+
+
+def test_reading_the_flags_loads_no_heavy_library():
     script = (
-        "import sys; from tidemem.cli.main import parser; parser().format_help();"
+        "import sys; from tidemem.cli.main import parse; parse(['demo']);"
         "print({'torch', 'faiss', 'numba', 'duckdb', 'pyarrow'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

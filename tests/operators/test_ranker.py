@@ -42,7 +42,7 @@ def test_the_ranker_learns_a_signal_that_its_prior_ignores():
     lists = rng.random((2200, 8, len(FEATURES))).astype(np.float32)
     lists[:, 0, column] += 1
     ones = np.ones(8, "<f4").tobytes()
-    examples = [Example(n, 0, rows.astype("<f2").tobytes(), ones) for n, rows in enumerate(lists)]
+    examples = [Example(n, rows.astype("<f2").tobytes(), ones) for n, rows in enumerate(lists)]
 
     def accuracy(weights):
         network = ranker(weights, Settings())

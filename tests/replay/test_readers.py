@@ -40,6 +40,7 @@ def read(tmp_path):
 
 FORMS = {
     "csv": CSV.encode(),
+    "another header": CSV.replace("user_id,item_id,time", "User ID, Item-id,TIME").encode(),
     "jsonl": JSONL,
     "gzip": gzip.compress(JSONL),
     "tabs in utf-16": CSV.replace(",", "\t").encode("utf-16"),
@@ -56,6 +57,10 @@ def test_every_format_gives_the_same_events_in_time_order(read, form):
     dataset, events = read(FORMS[form])
     assert [(e.user_id, e.item_id, e.timestamp) for e in events] == IN_ORDER
     assert dataset.summary.rejected == 0
+
+
+def test_ids_in_braces_do_not_make_a_csv_json(read):
+    assert read(b"user_id,item_id,timestamp\n{4F-2A},i,1\n")[1][0].user_id == "{4F-2A}"
 
 
 PUBLISHERS = {

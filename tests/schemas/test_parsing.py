@@ -74,8 +74,11 @@ def test_categories_come_as_text_lists_or_paths(value):
     assert parse_item({"item_id": "i", "categories": value}).categories == ("Bars", "Pizza")
 
 
-def test_a_rating_of_zero_means_none():
-    assert parse_interaction(CLICK | {"rating": 0}).rating is None
+@pytest.mark.parametrize(
+    ("value", "rating"), [(0, None), ("NA", None), (float("nan"), None), ("4,5", 4.5), ("3", 3)]
+)
+def test_ratings_are_read_as_people_write_them(value, rating):
+    assert parse_interaction(CLICK | {"rating": value}).rating == rating
 
 
 def test_derived_ids_never_change():
