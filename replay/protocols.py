@@ -31,7 +31,7 @@ _STREAM = """
 
 # Same-time rows are set a microsecond apart, so that file order makes them each other's past.
 _LOO = """
-    SELECT position, user_id, item_id, event_id, CASE
+    SELECT * EXCLUDE (timestamp), CASE
             WHEN events < 3 OR from_end > 2 THEN 'learn'
             WHEN from_end = 2 THEN 'rehearse'
             WHEN times_had > 1 THEN 'repeat'
@@ -46,7 +46,7 @@ _LOO = """
             row_number() OVER (PARTITION BY user_id, timestamp ORDER BY position) - 1 AS tie
         FROM events)"""
 
-_EVENT_ORDER = "e.timestamp, e.event_id, e.user_id"
+_EVENT_ORDER = "timestamp, event_id, user_id"
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,7 +131,7 @@ def _leave_one_out(dataset: Dataset, options: Options, seed: int) -> Schedule:
     def epochs() -> Iterator[Epoch]:
         for batch in _by_epoch(labelled("learn", _EVENT_ORDER), options.epoch_seconds):
             yield Epoch([], [event for event, _ in batch])
-        for batch in _chunks(labelled("rehearse", "md5(e.user_id)")):
+        for batch in _chunks(labelled("rehearse", "md5(user_id)")):
             yield Epoch([], [event for event, _ in batch])
         for batch in _chunks(labelled("eligible", _EVENT_ORDER)):
             yield Epoch([Target(event, None) for event, _ in batch if is_sampled(event)], [])

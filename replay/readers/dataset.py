@@ -14,11 +14,12 @@ from msgspec import Struct
 
 from tidemem.replay.progress import Progress, silent
 from tidemem.replay.readers.records import FileReport, read_interactions, read_items
-from tidemem.schemas.errors import InputError
+from tidemem.replay.readers.texts import TextStore, no_room
 from tidemem.schemas.tables import Event
 from tidemem.schemas.wire import Interaction, Item
 
 _SORT_MEMORY = "384MB"
+_QUIET = "SET enable_progress_bar = false"  # it would draw on standard output
 _BATCH = 16_384
 _FEW_DESCRIBED = 0.5
 
@@ -30,14 +31,15 @@ _ROWS = pa.schema(
         "timestamp": pa.float64(),
         "event_id": pa.string(),
         "rating": pa.float64(),
-        "text": pa.string(),
+        "text_offset": pa.int64(),
+        "text_length": pa.int64(),
         "digest": pa.int64(),
     }
 )
-# Rivals are ordered as by `Event.content`. Texts stay behind, so that these sorts are narrow.
+# Rivals are ordered as by `Event.content`.
 _DEDUPLICATE = """
     CREATE TABLE events AS
-    SELECT position, user_id, item_id, timestamp, event_id FROM rows
+    SELECT * EXCLUDE (digest) FROM rows
     QUALIFY row_number() OVER (
         PARTITION BY user_id, event_id ORDER BY timestamp, item_id, digest, position) = 1"""
 
@@ -54,17 +56,19 @@ class Summary(Struct, frozen=True):
 
 
 class Dataset:
-    """`events` is a table of the kept rows; `rows` has their ratings and texts, by `position`."""
+    """`events` is a table of the kept rows; `position` is a row's place in its file."""
 
     def __init__(
         self,
         database: duckdb.DuckDBPyConnection,
+        texts: TextStore,
         log: Path,
         items: Path | None,
         only_logged_items: bool,
         advance: Callable[[int], None],
     ) -> None:
         self._database = database
+        self._texts = texts
         self.log_report = FileReport(log)
         self.items_report = FileReport(items) if items else None
         # Opened first, so that a wrong items file is refused before a long log is read.
@@ -77,7 +81,7 @@ class Dataset:
     def select(self, query: str, parameters: Mapping[str, object] = {}) -> Iterator[Any]:
         """The rows of a query as tuples, fetched in batches."""
         with self._database.cursor() as cursor:
-            cursor.execute(query, dict(parameters))
+            cursor.execute(_QUIET).execute(query, dict(parameters))
             while batch := cursor.fetchmany(_BATCH):
                 yield from batch
 
@@ -86,11 +90,14 @@ class Dataset:
     ) -> Iterator[tuple[Interaction, Any]]:
         """Each row of a query over `events`, sorted, with the value of its `label` column."""
         query = f"""
-            SELECT e.user_id, e.item_id, e.timestamp, e.event_id, rating, text, label
-            FROM ({source}) e JOIN (SELECT position, rating, text FROM rows) USING (position)
-            ORDER BY {order}"""
-        for user_id, item_id, *rest, label in self.select(query, parameters):
-            yield Interaction(sys.intern(user_id), sys.intern(item_id), *rest), label
+            SELECT user_id, item_id, timestamp, event_id, rating, text_offset, text_length, label
+            FROM ({source}) ORDER BY {order}"""
+        for user, item, time, event_id, rating, *address, label in self.select(query, parameters):
+            text = self._texts.read(*address)
+            yield (
+                Interaction(sys.intern(user), sys.intern(item), time, event_id, rating, text),
+                label,
+            )
 
     @property
     def reports(self) -> list[FileReport]:
@@ -116,24 +123,16 @@ class Dataset:
 
     def _load_log(self, advance: Callable[[int], None]) -> None:
         self._database.from_arrow(_ROWS.empty_table()).create("rows")
-        rows = (
-            (
-                at,
-                e.user_id,
-                e.item_id,
-                e.timestamp,
-                e.event_id,
-                e.rating,
-                e.text,
-                Event.of(e).digest,
-            )
-            for at, e in enumerate(read_interactions(self.log_report))
-        )
+        rows = itertools.starmap(self._row, enumerate(read_interactions(self.log_report)))
         while batch := list(itertools.islice(rows, _BATCH)):
             table = pa.table(list(zip(*batch, strict=True)), schema=_ROWS)
             self._database.from_arrow(table).insert_into("rows")
             advance(len(batch))
         self._database.execute(_DEDUPLICATE)
+
+    def _row(self, position: int, seen: Interaction) -> tuple[object, ...]:
+        fields = (seen.user_id, seen.item_id, seen.timestamp, seen.event_id, seen.rating)
+        return (position, *fields, *self._texts.add(seen.text), Event.of(seen).digest)
 
     def _summarize(self, logged: set[str]) -> Summary:
         ((events, users, first, last),) = self.select(
@@ -178,13 +177,15 @@ def open_dataset(
     progress: Progress = silent,
 ) -> Iterator[Dataset]:
     with tempfile.TemporaryDirectory(prefix="tidemem-") as scratch:
-        config: dict[str, Any] = {"memory_limit": _SORT_MEMORY, "threads": 2}
+        # A window query holds a share of the rows per thread, which it cannot spill.
+        config: dict[str, Any] = {"memory_limit": _SORT_MEMORY, "threads": 1}
         try:
-            with duckdb.connect(Path(scratch) / "log.duckdb", config=config) as database:
-                database.execute("SET enable_progress_bar = false")
+            with (
+                duckdb.connect(Path(scratch) / "log.duckdb", config=config) as database,
+                (Path(scratch) / "texts").open("w+b") as texts,
+            ):
+                database.execute(_QUIET)
                 advance = progress("Reading rows", None)
-                yield Dataset(database, log, items, only_logged_items, advance)
+                yield Dataset(database, TextStore(texts), log, items, only_logged_items, advance)
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
-            raise InputError(
-                f"cannot sort the log in {scratch}: {error}. Set TMPDIR to a disk with more room."
-            ) from None
+            raise no_room(scratch, str(error).partition("\n")[0]) from None

@@ -7,6 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 from builders import START, event, write_rows
 
+from tidemem.replay.options import Options
+from tidemem.replay.protocols import schedule
 from tidemem.replay.readers.dataset import open_dataset
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.wire import Item
@@ -32,7 +34,7 @@ def read(tmp_path):
         (tmp_path / "log").write_bytes(log)
         (tmp_path / "items").write_bytes(items or b"")
         with open_dataset(tmp_path / "log", items and tmp_path / "items", **options) as dataset:
-            labelled = dataset.interactions("SELECT *, 0 AS label FROM events", "e.timestamp")
+            labelled = dataset.interactions("SELECT *, 0 AS label FROM events", "timestamp")
             return dataset, [interaction for interaction, _ in labelled]
 
     return read
@@ -164,11 +166,19 @@ def test_few_joined_items_bring_a_warning(read):
 
 
 @pytest.mark.slow
-def test_a_log_larger_than_the_sorts_memory_comes_out_in_order(tmp_path):
-    count, padding = 400_000, "x" * 1500  # 600 MB
-    rows = (event(f"u{n % 999}", "i", n * 7919 % count, text=f"{n}{padding}") for n in range(count))
-    with open_dataset(write_rows(tmp_path / "log", rows)) as dataset:
-        labelled = dataset.interactions("SELECT *, 0 AS label FROM events", "e.timestamp")
-        days = [(e.timestamp - START) / 86400 for e, _ in labelled if e.text.endswith(padding)]
+def test_a_log_larger_than_the_sorts_memory_comes_out_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("tidemem.replay.readers.dataset._SORT_MEMORY", "128MB")
+    count = 600_000  # with these ids, 180 MB to sort
+
+    def row(n):
+        user, item = (f"{n % size:0100}" for size in (9973, 50021))
+        return event(user, item, n * 7919 % count / 1000, event_id=f"{n:0100}", text=f"é{n}")
+
+    with open_dataset(write_rows(tmp_path / "log", map(row, range(count)))) as dataset:
+        epochs = schedule(dataset, Options(), seed=0).epochs
+        learned = [(e.timestamp, e.text == f"é{int(e.event_id)}") for x in epochs for e in x.events]
+        held_out = schedule(dataset, Options(protocol="loo"), seed=0)
+        assert (held_out.targets, next(held_out.epochs).events[0].timestamp) == (9973, START)
     (tmp_path / "log").unlink()
-    assert days == list(range(count))
+    assert learned == sorted(learned)
+    assert sum(intact for _, intact in learned) == count
