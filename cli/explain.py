@@ -19,6 +19,7 @@ from tidemem.operators.explain import (
 from tidemem.operators.extractive import shorten
 from tidemem.replay.run_folder import open_memory
 from tidemem.schemas.errors import InputError
+from tidemem.schemas.tables import user_owner
 
 _SOURCES = 2
 _TITLE_CHARACTERS = 60
@@ -72,11 +73,14 @@ def _add_item(tree: Tree, place: int, item: ExplainedItem, user_id: str) -> None
     if item.neighbors:
         branch.add(plain(f"had by neighbours: {', '.join(item.neighbors)}", "dim"))
     arrivals = {link.to_note: link for link in item.links}
-    for note in [note for note in item.notes if note.sources][:2]:
+    sourced = [note for note in item.notes if note.sources]
+    own = [note for note in sourced if note.owner == user_owner(user_id)]
+    for note in own[:1] + [note for note in sourced if note not in own][:1]:
         line = _note_line(note)
         if link := arrivals.get(note.id):
             line += plain(f", by a {link.relation} link", "dim")
-        _add_sources(branch.add(plain(f"{note.owner}: ", "cyan") + line), note.sources, user_id)
+        sources = sorted(note.sources, key=lambda source: source.item_id != item.item_id)
+        _add_sources(branch.add(plain(f"{note.owner}: ", "cyan") + line), sources, user_id)
 
 
 def _heading(text: str) -> Tree:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import cache
 
 import msgspec
 from rich import progress as bars
@@ -97,6 +98,7 @@ def _complain(label: str, style: str, message: str) -> None:
     _console(stderr=True).print(Text.assemble((label, style), plain(message)), soft_wrap=True)
 
 
+@cache  # a warning lands above a live bar only if both use one console
 def _console(*, stderr: bool) -> Console:
     stream = sys.stderr if stderr else sys.stdout
     if hasattr(stream, "reconfigure"):

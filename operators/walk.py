@@ -110,17 +110,17 @@ def add_co_occurrence(
                 item = items_of.targets[onward]
                 row = rows[item] or _open_row(tally, item)
                 lately = _nearness(now - time, _WEEK)
-                sums[row, 0] += any_item
-                sums[row, 1] += recent
-                sums[row, 2] += last
-                sums[row, 3] += walk
-                sums[row, 4] += recent * _nearness(time - met, 2 * DAY)
+                sums[row, Signal.CO_ALL] += any_item
+                sums[row, Signal.CO_RECENT] += recent
+                sums[row, Signal.CO_LAST] += last
+                sums[row, Signal.CO_WALK] += walk
+                sums[row, Signal.CO_CLOSE] += recent * _nearness(time - met, 2 * DAY)
                 if time > met:
                     visits_after += time > previous
                     previous = time
-                    sums[row, 5] += recent / (visits_after * visits_after)
-                sums[row, 6] += recent * lately
-                sums[row, 7] += cohort * lately
+                    sums[row, Signal.CO_NEXT] += recent / (visits_after * visits_after)
+                sums[row, Signal.CO_LATELY] += recent * lately
+                sums[row, Signal.CO_COHORT] += cohort * lately
 
 
 @njit(cache=True, error_model="numpy")
