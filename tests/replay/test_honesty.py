@@ -83,6 +83,7 @@ def test_a_system_ranks_the_same_whichever_others_run(tmp_path):
     assert alone.items() < ranks_of(run(tmp_path, mode="uniform:9")).items()
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_ranks_in_another_process(tmp_path, whole):
     script = (
         "import pathlib, test_honesty as t;"
@@ -109,6 +110,7 @@ def assert_at_chance(done, chances):
             assert metrics[f"hr@{k}"] == pytest.approx(chance, abs=4 * error), name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("protocol", "mode", "chances"),
     [
@@ -131,6 +133,7 @@ def test_on_a_log_of_random_items_every_system_scores_at_chance(tmp_path, protoc
     assert_at_chance(replay_rows(tmp_path, rows, shelf(), **options), chances)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mode", "chances"), [("full", 47), ("uniform:9", 10), ("popular:9", 10)])
 def test_a_scorer_that_ties_everything_scores_at_chance(tmp_path, monkeypatch, mode, chances):
     def ties(cases, past):
