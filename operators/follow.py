@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tidemem.operators.history import History
-from tidemem.schemas.tables import Note, Relation, about_note_id
+from tidemem.schemas.tables import Link, Note, Relation, about_note_id
 from tidemem.state.arrays import Ints
 from tidemem.state.vectors import Floats
 from tidemem.state.view import View
@@ -25,6 +25,10 @@ def origins(interests: Sequence[Note], history: History, view: View) -> Iterator
             yield about, weight
 
 
+def link_weight(origin_weight: float, link: Link) -> float:
+    return origin_weight * link.similarity**2
+
+
 def follow(starts: Sequence[Origin], view: View) -> dict[Relation, tuple[Ints, Floats]]:
     """By relation, the users or items that own the linked notes, with a weight for each."""
     owners = view.memory.owner_numbers
@@ -34,7 +38,7 @@ def follow(starts: Sequence[Origin], view: View) -> dict[Relation, tuple[Ints, F
             if (owner := owners.get(link.note_id)) is not None:  # it may have been retired since
                 nodes, weights = ends[link.relation]
                 nodes.append(owner)
-                weights.append(weight * link.similarity**2)
+                weights.append(link_weight(weight, link))
     return {
         relation: (np.array(nodes, np.int32), np.array(weights, np.float32))
         for relation, (nodes, weights) in ends.items()

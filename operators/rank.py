@@ -78,5 +78,6 @@ def _retrieved(context: Context, view: View, k: int, salt: int) -> Ints:
     marked = candidates(context, view)
     if (short := k - np.count_nonzero(marked)) > 0:
         others = np.flatnonzero(~(marked | context.barred))
-        marked[others[np.argsort(salted(view.catalogue.hashes[others], salt))[:short]]] = True
+        drawn = top_k(np.zeros(len(others)), view.catalogue.hashes[others], salt, int(short))
+        marked[others[drawn]] = True
     return np.flatnonzero(marked).astype(np.int32)

@@ -7,6 +7,7 @@ import numpy as np
 
 from tidemem.operators.extractive import shorten
 from tidemem.operators.features import FEATURES, features
+from tidemem.operators.follow import link_weight
 from tidemem.operators.gather import Context
 from tidemem.operators.rank import Ranking
 from tidemem.schemas.tables import Link, Note, Relation
@@ -137,7 +138,7 @@ def _paths_to(item: int, context: Context, view: View) -> list[Path]:
     owners, notes = view.memory.owner_numbers, view.memory.notes
     users = _users_of(item, context, view)
     reaching = [
-        (weight * link.similarity**2, Path(origin, link, notes[link.note_id]))
+        (link_weight(weight, link), Path(origin, link, notes[link.note_id]))
         for origin, weight in context.origins
         for link in origin.links
         if owners.get(link.note_id)
