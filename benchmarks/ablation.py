@@ -20,20 +20,20 @@ from msgspec.structs import replace
 
 from tidemem.inference.cache import CachedEncoder, cache_folder
 from tidemem.inference.encoder import SentenceEncoder
-from tidemem.operators.features import feature_names, features
-from tidemem.operators.gather import candidates, gather
-from tidemem.operators.history import history_of
-from tidemem.operators.learn import choose_examples, example_id, learn, ranker
-from tidemem.operators.negatives import with_negatives
-from tidemem.operators.rank import top_k
+from tidemem.operators.ranking.features import feature_names, features
+from tidemem.operators.ranking.learn import choose_examples, example_id, learn, ranker
+from tidemem.operators.ranking.negatives import with_negatives
+from tidemem.operators.ranking.rank import top_k
+from tidemem.operators.retrieval.gather import candidates, gather
+from tidemem.operators.retrieval.history import history_of
 from tidemem.replay import run
-from tidemem.replay.metrics import METRICS, gains
-from tidemem.replay.options import Options
-from tidemem.replay.protocols import time_at
+from tidemem.replay.evaluation.metrics import METRICS, gains
+from tidemem.replay.evaluation.options import Options
+from tidemem.replay.evaluation.protocols import time_at
+from tidemem.replay.evaluation.systems import MAX_RANK
 from tidemem.replay.readers.dataset import open_dataset
 from tidemem.replay.report.bootstrap import Resampled
-from tidemem.replay.run_folder import save_run
-from tidemem.replay.systems import MAX_RANK
+from tidemem.replay.runs.run_folder import save_run
 from tidemem.schemas.messages import Example
 from tidemem.schemas.methods import PARTS, method_named
 from tidemem.schemas.settings import DAY, DEFAULT_ENCODER, Settings

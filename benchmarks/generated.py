@@ -3,7 +3,7 @@
 import numpy as np
 import orjson
 
-from tidemem.operators.extractive import ExtractiveWriter
+from tidemem.operators.notes.extractive import ExtractiveWriter
 from tidemem.schemas.messages import Envelope
 from tidemem.schemas.settings import DAY, DriftSettings, RankerSettings, Settings
 from tidemem.state.vectors import unit

@@ -17,8 +17,8 @@ from threadpoolctl import threadpool_limits
 
 from tidemem.inference.cache import CachedEncoder, cache_folder
 from tidemem.inference.encoder import SentenceEncoder
-from tidemem.operators.extractive import ExtractiveWriter
-from tidemem.replay.protocols import EVENT_ORDER
+from tidemem.operators.notes.extractive import ExtractiveWriter
+from tidemem.replay.evaluation.protocols import EVENT_ORDER
 from tidemem.replay.readers.dataset import open_dataset
 from tidemem.schemas.messages import Envelope
 from tidemem.schemas.settings import DEFAULT_ENCODER, DEFAULT_PARTITIONS, Settings

@@ -24,9 +24,9 @@ from plotly.subplots import make_subplots
 from tidemem.inference.cache import CachedEncoder, cache_folder
 from tidemem.inference.encoder import SentenceEncoder
 from tidemem.inference.models import Model, Models, open_model
-from tidemem.replay.metrics import gains
-from tidemem.replay.options import Candidates, Options
-from tidemem.replay.protocols import schedule, time_at
+from tidemem.replay.evaluation.metrics import gains
+from tidemem.replay.evaluation.options import Candidates, Options
+from tidemem.replay.evaluation.protocols import schedule, time_at
 from tidemem.replay.readers.dataset import open_dataset
 from tidemem.replay.report.bootstrap import Resampled
 from tidemem.replay.run import replay

@@ -16,10 +16,10 @@ from tidemem.inference.asking import Account, Usage
 from tidemem.inference.cache import CachedEncoder, cache_folder
 from tidemem.inference.encoder import SentenceEncoder
 from tidemem.inference.models import Model, open_model
-from tidemem.operators.extractive import ExtractiveWriter
 from tidemem.operators.lm.interests import surprise
-from tidemem.operators.lm.page import title_of
-from tidemem.replay.protocols import EVENT_ORDER
+from tidemem.operators.lm.prompting.page import title_of
+from tidemem.operators.notes.extractive import ExtractiveWriter
+from tidemem.replay.evaluation.protocols import EVENT_ORDER
 from tidemem.replay.readers.dataset import open_dataset
 from tidemem.schemas.messages import Envelope, Reflection
 from tidemem.schemas.methods import Method

@@ -18,7 +18,7 @@ from tidemem.cli import (
 )
 from tidemem.cli.values import Command, checked, duration, moment, number, whole_from
 from tidemem.replay.drift.scenarios import NAMES
-from tidemem.replay.options import BASELINES, DRIFT_SYSTEMS, SYSTEMS, Candidates
+from tidemem.replay.evaluation.options import BASELINES, DRIFT_SYSTEMS, SYSTEMS, Candidates
 from tidemem.schemas.json_schemas import RECORDS
 from tidemem.schemas.rules import BUILT_IN
 from tidemem.schemas.settings import DAY, DEFAULT_ENCODER

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import msgspec
 
-from tidemem.cli.status import show_status
-from tidemem.cli.tail import show_recommendation
-from tidemem.cli.terminal import counted, plain, progress_bar, show
+from tidemem.cli.commands.status import show_status
+from tidemem.cli.commands.tail import show_recommendation
+from tidemem.cli.display.terminal import counted, plain, progress_bar, show
 from tidemem.cli.workers import private_deployment
 from tidemem.inference.cache import CachedEncoder, cache_folder
 from tidemem.inference.encoder import SentenceEncoder, item_vectors

@@ -4,9 +4,9 @@ from argparse import Namespace
 from dataclasses import dataclass
 
 from tidemem.cli.connect import with_cluster
-from tidemem.cli.terminal import progress_bar
-from tidemem.operators.explain import writers_of
-from tidemem.replay.saved_run import open_memory
+from tidemem.cli.display.terminal import progress_bar
+from tidemem.operators.explain.explanation import writers_of
+from tidemem.replay.runs.saved_run import open_memory
 from tidemem.schemas.settings import Settings
 from tidemem.state.view import View
 from tidemem.streams.kafka.cluster import Cluster

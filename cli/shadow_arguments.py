@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tidemem.cli import live_arguments, lm_arguments
 from tidemem.cli.values import Command, checked, moment, number, whole_from
-from tidemem.replay.options import SYSTEMS
+from tidemem.replay.evaluation.options import SYSTEMS
 from tidemem.schemas.settings import DEFAULT_ENCODER
 
 

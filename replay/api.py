@@ -14,11 +14,11 @@ import pyarrow.parquet as pq
 from tidemem.inference.cache import CachedEncoder, cache_folder
 from tidemem.inference.encoder import SentenceEncoder
 from tidemem.replay import run as engine
-from tidemem.replay.metrics import METRICS
-from tidemem.replay.options import SYSTEMS, Candidates, Options
-from tidemem.replay.plugins import Plugins, Ranker, Writer
+from tidemem.replay.evaluation.metrics import METRICS
+from tidemem.replay.evaluation.options import SYSTEMS, Candidates, Options
+from tidemem.replay.evaluation.plugins import Plugins, Ranker, Writer
 from tidemem.replay.readers.dataset import open_dataset
-from tidemem.replay.run_folder import check_destination, ranks_table, save_run
+from tidemem.replay.runs.run_folder import check_destination, ranks_table, save_run
 from tidemem.schemas.errors import InputError, RecordError
 from tidemem.schemas.parsing import parse_time
 from tidemem.schemas.settings import DAY, DEFAULT_ENCODER, Settings

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 import msgspec
 from msgspec import Struct
 
+from tidemem.replay.evaluation.protocols import EVENT_ORDER
 from tidemem.replay.progress import Progress
-from tidemem.replay.protocols import EVENT_ORDER
 from tidemem.replay.readers.dataset import Dataset
 from tidemem.schemas.messages import Envelope
 from tidemem.schemas.settings import Limits

@@ -10,25 +10,25 @@ from threadpoolctl import threadpool_limits
 
 from tidemem.inference.encoder import Encoder, item_vectors
 from tidemem.inference.models import Models
-from tidemem.replay.baselines import READ_TEXT
-from tidemem.replay.checkpoints import Checkpoints
-from tidemem.replay.diversity import diversity
 from tidemem.replay.drift.measure import measure
 from tidemem.replay.drift.planting import plant
-from tidemem.replay.entrants import Entrants
-from tidemem.replay.evaluate import Outcome, evaluate
-from tidemem.replay.instructions import Instructions
-from tidemem.replay.metrics import summarize
-from tidemem.replay.options import Options
-from tidemem.replay.past import Past
-from tidemem.replay.plugins import Plugins
+from tidemem.replay.evaluation.baselines import READ_TEXT
+from tidemem.replay.evaluation.entrants import Entrants
+from tidemem.replay.evaluation.evaluate import Outcome, evaluate
+from tidemem.replay.evaluation.metrics import summarize
+from tidemem.replay.evaluation.options import Options
+from tidemem.replay.evaluation.past import Past
+from tidemem.replay.evaluation.plugins import Plugins
+from tidemem.replay.evaluation.protocols import ranker_settings, schedule
+from tidemem.replay.evaluation.results import LmUsage, Results, Unscored
+from tidemem.replay.evaluation.slices import slices
+from tidemem.replay.evaluation.summary import memory_summary, scoring_warnings
+from tidemem.replay.evaluation.systems import Pipeline
+from tidemem.replay.papers.diversity import diversity
+from tidemem.replay.papers.instructions import Instructions
 from tidemem.replay.progress import Progress, silent
-from tidemem.replay.protocols import ranker_settings, schedule
 from tidemem.replay.readers.dataset import Dataset, plain_seconds
-from tidemem.replay.results import LmUsage, Results, Unscored
-from tidemem.replay.slices import slices
-from tidemem.replay.summary import memory_summary, scoring_warnings
-from tidemem.replay.systems import Pipeline
+from tidemem.replay.runs.checkpoints import Checkpoints
 from tidemem.schemas.hashing import stable_hash
 from tidemem.schemas.settings import Settings
 from tidemem.schemas.wire import Item

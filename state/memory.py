@@ -6,7 +6,7 @@ from numba import njit
 from tidemem.schemas.tables import Note, NoteKind, is_community, is_user, owner_id
 from tidemem.state.arrays import Ints, grown
 from tidemem.state.graph import Graph
-from tidemem.state.index import Device, VectorIndex
+from tidemem.state.index.vector_index import Device, VectorIndex
 from tidemem.state.keywords import Keywords
 from tidemem.state.vectors import Floats, stack, unit
 

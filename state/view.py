@@ -24,7 +24,7 @@ from tidemem.schemas.tables import (
 from tidemem.state.event_rows import EventRows
 from tidemem.state.event_tables import Events, Lineages
 from tidemem.state.graph import Graph
-from tidemem.state.index import VectorIndex, best_device
+from tidemem.state.index.vector_index import VectorIndex, best_device
 from tidemem.state.markers import Markers
 from tidemem.state.memory import Memory
 

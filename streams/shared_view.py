@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from tidemem.inference.encoder import Encoder
 from tidemem.inference.lm import Json, LanguageModel, LmUnavailableError, Question
-from tidemem.operators.writer import Content, Task, Writer
+from tidemem.operators.notes.writer import Content, Task, Writer
 from tidemem.state.vectors import Floats, check_dimension
 from tidemem.state.view import View
 

@@ -9,7 +9,7 @@ from tidemem.inference.cache import for_user_text
 from tidemem.inference.encoder import Encoder
 from tidemem.inference.lm import LanguageModel
 from tidemem.operators.lm.interests import Allowance
-from tidemem.operators.writer import Writer
+from tidemem.operators.notes.writer import Writer
 from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import Event, Key, Row, Table, Write
 from tidemem.state.view import View

@@ -12,14 +12,14 @@ from tidemem.schemas.messages import (
 )
 from tidemem.schemas.tables import Table
 from tidemem.schemas.wire import Interaction, Item
-from tidemem.streams.catalogue import catalogue
-from tidemem.streams.erase import erase
-from tidemem.streams.observe import observe
-from tidemem.streams.reflect import reflect, rerank
-from tidemem.streams.remember import apply_proposals, remember
-from tidemem.streams.serve import serve, train
 from tidemem.streams.stage import Stage, Topic
-from tidemem.streams.validate import validate_interactions, validate_items, validate_requests
+from tidemem.streams.stages.catalogue import catalogue
+from tidemem.streams.stages.erase import erase
+from tidemem.streams.stages.observe import observe
+from tidemem.streams.stages.reflect import reflect, rerank
+from tidemem.streams.stages.remember import apply_proposals, remember
+from tidemem.streams.stages.serve import serve, train
+from tidemem.streams.stages.validate import validate_interactions, validate_items, validate_requests
 
 TOPOLOGY = (
     # -> items-by-id, dead-letters

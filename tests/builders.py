@@ -7,9 +7,9 @@ import orjson
 from fakes import WordEncoder
 
 from tidemem.inference.models import Models
-from tidemem.operators.extractive import ExtractiveWriter
-from tidemem.operators.features import feature_names
-from tidemem.replay.options import Options
+from tidemem.operators.notes.extractive import ExtractiveWriter
+from tidemem.operators.ranking.features import feature_names
+from tidemem.replay.evaluation.options import Options
 from tidemem.replay.readers.dataset import open_dataset
 from tidemem.replay.run import replay
 from tidemem.schemas.messages import Envelope
@@ -17,8 +17,8 @@ from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import ERASER, Table
 from tidemem.state.view import View
 from tidemem.streams.embedded import EmbeddedRuntime
-from tidemem.streams.erase import erasure_of
 from tidemem.streams.stage import Topic, Worker
+from tidemem.streams.stages.erase import erasure_of
 
 DAY = 86_400
 START = 1_704_067_200  # 2024-01-01

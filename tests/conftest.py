@@ -38,7 +38,9 @@ def real_data():
 def tidemem(capsys, monkeypatch, request):
     """Run the command, and return its exit code, output and errors."""
     if not request.node.get_closest_marker("slow"):
-        monkeypatch.setattr("tidemem.cli.replay.SentenceEncoder", lambda name: WordEncoder())
+        monkeypatch.setattr(
+            "tidemem.cli.commands.replay.SentenceEncoder", lambda name: WordEncoder()
+        )
 
     def run(*words):
         try:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from builders import DAY, START
 
-from tidemem.replay.metrics import summarize
+from tidemem.replay.evaluation.metrics import summarize
 
 STORED = Path(__file__).parent / "cli" / "stored"
 

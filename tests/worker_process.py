@@ -13,9 +13,9 @@ from pathlib import Path
 
 from fakes import WordEncoder
 
-import tidemem.cli.worker
+import tidemem.cli.commands.worker
 from tidemem.cli.main import main
-from tidemem.operators.extractive import ExtractiveWriter
+from tidemem.operators.notes.extractive import ExtractiveWriter
 from tidemem.streams.kafka.agents import Agents
 from tidemem.streams.kafka.sender import Sender
 
@@ -58,8 +58,8 @@ def encoder(name):
 
 
 if __name__ == "__main__":
-    tidemem.cli.worker.SentenceEncoder = encoder
-    tidemem.cli.worker.ExtractiveWriter = StallingWriter
+    tidemem.cli.commands.worker.SentenceEncoder = encoder
+    tidemem.cli.commands.worker.ExtractiveWriter = StallingWriter
     if fault := os.environ.get("FAULT"):
         plant(*fault.split(":"))
     sys.exit(main(["worker", *sys.argv[1:]]))

@@ -17,8 +17,8 @@ from threadpoolctl import threadpool_limits
 
 from tidemem.inference.cache import CachedEncoder, cache_folder
 from tidemem.inference.encoder import SentenceEncoder, item_text
-from tidemem.replay.metrics import resamples
-from tidemem.replay.options import Options
+from tidemem.replay.evaluation.metrics import resamples
+from tidemem.replay.evaluation.options import Options
 from tidemem.replay.readers.dataset import open_dataset
 from tidemem.replay.run import replay
 from tidemem.schemas.settings import DEFAULT_ENCODER, Settings

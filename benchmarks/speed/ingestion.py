@@ -30,14 +30,14 @@ from threadpoolctl import threadpool_limits
 
 from tidemem.inference.cache import CachedEncoder, cache_folder
 from tidemem.inference.encoder import SentenceEncoder, item_text
-from tidemem.operators.extractive import ExtractiveWriter
-from tidemem.replay.protocols import EVENT_ORDER
+from tidemem.operators.notes.extractive import ExtractiveWriter
+from tidemem.replay.evaluation.protocols import EVENT_ORDER
 from tidemem.replay.readers.dataset import open_dataset
 from tidemem.schemas.messages import Envelope
 from tidemem.schemas.settings import DAY, DEFAULT_ENCODER, DriftSettings, RankerSettings, Settings
 from tidemem.schemas.wire import Item
-from tidemem.state.exact_copy import frames_of, view_from
-from tidemem.state.frames import Frames, write_frames
+from tidemem.state.snapshots.exact_copy import frames_of, view_from
+from tidemem.state.snapshots.frames import Frames, write_frames
 from tidemem.state.view import View
 from tidemem.streams.embedded import EmbeddedRuntime
 from tidemem.streams.stage import Topic, Worker

@@ -25,7 +25,7 @@ from tidemem.inference.encoder import SentenceEncoder, item_text
 from tidemem.replay.readers.dataset import open_dataset
 from tidemem.schemas.settings import DEFAULT_ENCODER
 from tidemem.state.devices import torch_has_cuda
-from tidemem.state.index import VectorIndex, best_device
+from tidemem.state.index.vector_index import VectorIndex, best_device
 from tidemem.state.vectors import pack, unit
 
 LOGS = ("beauty-2014", "yelp-2019")

@@ -7,9 +7,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from tidemem.inference.lm import Json
-from tidemem.operators.lm import shapes
-from tidemem.operators.lm.edits import edit, embedded, notes_of, show_choices
-from tidemem.operators.lm.page import Line, Page, Toolkit, line_of, title_of
+from tidemem.operators.lm.prompting import shapes
+from tidemem.operators.lm.prompting.edits import edit, embedded, notes_of, show_choices
+from tidemem.operators.lm.prompting.page import Line, Page, Toolkit, line_of, title_of
 from tidemem.operators.lm.ranking import Briefing, Need, latest_items
 from tidemem.schemas.hashing import stable_hash
 from tidemem.schemas.messages import Edit, Reflection

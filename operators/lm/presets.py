@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
-from tidemem.operators.lm import atomic_notes, atoms, interests, paths, summaries
-from tidemem.operators.lm.page import Toolkit
+from tidemem.operators.lm import interests
+from tidemem.operators.lm.atomrec import atomic_notes, paths
+from tidemem.operators.lm.memrec import summaries
+from tidemem.operators.lm.prompting.page import Toolkit
 from tidemem.operators.lm.ranking import Briefing, Need
+from tidemem.operators.lm.steam import atoms
 from tidemem.schemas.messages import Edit, Reflection
 
 WRITERS: dict[str, Callable[[Sequence[Reflection], Toolkit], list[Edit]]] = {

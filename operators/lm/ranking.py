@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tidemem.inference.lm import Json, Question
-from tidemem.operators.extractive import shorten
-from tidemem.operators.history import History
-from tidemem.operators.lm import shapes
-from tidemem.operators.lm.edits import notes_of
-from tidemem.operators.lm.page import SNIPPET_CHARACTERS, Line, Page, Toolkit, title_of
+from tidemem.operators.lm.prompting import shapes
+from tidemem.operators.lm.prompting.edits import notes_of
+from tidemem.operators.lm.prompting.page import SNIPPET_CHARACTERS, Line, Page, Toolkit, title_of
+from tidemem.operators.notes.extractive import shorten
+from tidemem.operators.retrieval.history import History
 from tidemem.schemas.hashing import stable_hash
 from tidemem.schemas.tables import Note, NoteKind, item_owner, user_owner
 from tidemem.state.vectors import unpack

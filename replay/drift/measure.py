@@ -18,8 +18,8 @@ from tidemem.replay.drift.results import (
     Recovery,
     Step,
 )
-from tidemem.replay.evaluate import Outcome
-from tidemem.replay.metrics import METRICS, gains, resamples
+from tidemem.replay.evaluation.evaluate import Outcome
+from tidemem.replay.evaluation.metrics import METRICS, gains, resamples
 from tidemem.replay.readers.dataset import plain_seconds
 from tidemem.schemas.tables import Event, Key
 from tidemem.schemas.wire import Drift

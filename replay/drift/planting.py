@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from tidemem.replay.drift.scenarios import Scenario
 from tidemem.replay.drift.tastes import Tastes
-from tidemem.replay.options import Options
-from tidemem.replay.protocols import score_from, time_at
+from tidemem.replay.evaluation.options import Options
+from tidemem.replay.evaluation.protocols import score_from, time_at
 from tidemem.replay.readers.dataset import Dataset
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.hashing import stable_hash, stable_id

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tidemem.replay.metrics import METRICS, resamples
+from tidemem.replay.evaluation.metrics import METRICS, resamples
 
 Scores = dict[str, Any]  # each metric and their `ci95`, as for a system in run.json
 

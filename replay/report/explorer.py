@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from msgspec import Struct
 
-from tidemem.operators.explain import Explanation, SourceEvent, explain
+from tidemem.operators.explain.explanation import Explanation, SourceEvent, explain
 from tidemem.replay.report.runs import Run
-from tidemem.replay.saved_run import open_memory
+from tidemem.replay.runs.saved_run import open_memory
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.hashing import stable_hash
 from tidemem.schemas.tables import Event, Table, user_owner

@@ -9,7 +9,7 @@ from string import Template
 
 import msgspec
 
-from tidemem.replay.metrics import METRICS
+from tidemem.replay.evaluation.metrics import METRICS
 from tidemem.replay.report.comparability import mismatches
 from tidemem.replay.report.explorer import Explorer
 from tidemem.replay.report.paired import Comparison

@@ -16,9 +16,9 @@ import pyarrow.parquet as pq
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from tidemem.replay.metrics import METRICS, gains
-from tidemem.replay.results import Results
-from tidemem.replay.saved_run import read_run_manifest
+from tidemem.replay.evaluation.metrics import METRICS, gains
+from tidemem.replay.evaluation.results import Results
+from tidemem.replay.runs.saved_run import read_run_manifest
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.tables import Table
 

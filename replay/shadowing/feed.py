@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from tidemem.inference.encoder import Encoder
-from tidemem.operators.extractive import ExtractiveWriter
+from tidemem.operators.notes.extractive import ExtractiveWriter
 from tidemem.replay.shadowing.scores import Counts
 from tidemem.replay.shadowing.shadow import Shadow
 from tidemem.schemas.messages import Envelope
@@ -16,7 +16,7 @@ from tidemem.schemas.settings import DAY, Settings
 from tidemem.schemas.wire import Interaction, Item
 from tidemem.state.view import View
 from tidemem.streams.stage import Effects, Topic, Worker
-from tidemem.streams.validate import validate_interactions, validate_items
+from tidemem.streams.stages.validate import validate_interactions, validate_items
 
 _LOOKAHEAD = 1000  # events of each partition, so that a stray timestamp holds none of them back
 _STEP_EVENTS = 1000

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec import Struct, field
 
-from tidemem.replay.metrics import METRICS, gains, summarize
+from tidemem.replay.evaluation.metrics import METRICS, gains, summarize
 
 HEADLINE = ("hr@10", "ndcg@10")
 

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from tidemem.replay.options import BASELINES, SYSTEMS
+from tidemem.replay.evaluation.options import BASELINES, SYSTEMS
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.methods import PRESETS, method_named
 from tidemem.schemas.rules import BUILT_IN, load_rules

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from tidemem.inference.asking import Account
 from tidemem.inference.encoder import Encoder, item_vectors
 from tidemem.inference.models import Models
-from tidemem.operators.extractive import ExtractiveWriter
-from tidemem.operators.rank import tie_salt, top_k
-from tidemem.replay.baselines import READ_TEXT, SCORERS
-from tidemem.replay.past import Case, Past
-from tidemem.replay.protocols import Target
+from tidemem.operators.notes.extractive import ExtractiveWriter
+from tidemem.operators.ranking.rank import tie_salt, top_k
+from tidemem.replay.evaluation.baselines import READ_TEXT, SCORERS
+from tidemem.replay.evaluation.past import Case, Past
+from tidemem.replay.evaluation.protocols import Target
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.messages import Query
 from tidemem.schemas.settings import Budget, Settings

@@ -12,6 +12,7 @@ from aiokafka import ConsumerRecord, TopicPartition
 
 from tidemem.inference.lm import LmUnavailableError
 from tidemem.schemas.messages import Envelope
+from tidemem.streams.http.metrics import Metrics
 from tidemem.streams.kafka.cluster import Cluster, Offsets
 from tidemem.streams.kafka.codec import decode_record, encode_send
 from tidemem.streams.kafka.commits import Commits
@@ -21,11 +22,10 @@ from tidemem.streams.kafka.inbox import Inbox
 from tidemem.streams.kafka.replica import Replica
 from tidemem.streams.kafka.sender import Parcel, Sender, as_stored, size_of
 from tidemem.streams.kafka.topics import PUBLIC_MESSAGE_BYTES
-from tidemem.streams.metrics import Metrics
 from tidemem.streams.shared_view import OvertakenError
 from tidemem.streams.stage import Send, Stage, Topic, Worker
+from tidemem.streams.stages.validate import dead_letter
 from tidemem.streams.topology import TOPOLOGY
-from tidemem.streams.validate import dead_letter
 
 _TRUSTED_SECONDS = 2.0  # well inside the shortest session that a broker allows by default
 _LONGEST_WAIT_SECONDS = 5.0

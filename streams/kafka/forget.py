@@ -6,13 +6,13 @@ from collections.abc import Callable
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.tables import ERASER, Forgotten
 from tidemem.state.view import View
-from tidemem.streams.erase import erasure_of, is_done
 from tidemem.streams.kafka.cluster import Cluster
 from tidemem.streams.kafka.manifest import require_manifest
 from tidemem.streams.kafka.replica import Replica, open_replica
 from tidemem.streams.kafka.sender import open_sender
 from tidemem.streams.shared_view import SharedView
 from tidemem.streams.stage import Send, Topic
+from tidemem.streams.stages.erase import erasure_of, is_done
 
 _FIRST_FORMAT = 2  # with erasures
 _WATCH_SECONDS = 5.0

@@ -15,9 +15,10 @@ from prometheus_client import generate_latest
 from tidemem.inference.asking import Account
 from tidemem.inference.encoder import Encoder
 from tidemem.inference.models import Model, Models
-from tidemem.operators.writer import Writer
+from tidemem.operators.notes.writer import Writer
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import Settings
+from tidemem.streams.http.metrics import Metrics
 from tidemem.streams.kafka.agents import Agents
 from tidemem.streams.kafka.cluster import Cluster
 from tidemem.streams.kafka.connection import BROKER_ERRORS
@@ -25,7 +26,6 @@ from tidemem.streams.kafka.leftovers import Leftovers
 from tidemem.streams.kafka.replica import Replica
 from tidemem.streams.kafka.sender import Sender
 from tidemem.streams.kafka.status import read_status
-from tidemem.streams.metrics import Metrics
 from tidemem.streams.shared_view import (
     OvertakenError,
     YieldingEncoder,

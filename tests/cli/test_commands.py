@@ -5,8 +5,8 @@ import duckdb
 import pytest
 from builders import DAY, START, event, shelf, tasteful_log, write_rows
 
-from tidemem.replay.metrics import METRICS
-from tidemem.replay.options import SYSTEMS
+from tidemem.replay.evaluation.metrics import METRICS
+from tidemem.replay.evaluation.options import SYSTEMS
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from tiny_bert import write_bert
 
-from tidemem.state import probe as index_probe
+from tidemem.state.index import probe as index_probe
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def doctor(tidemem, monkeypatch, tmp_path):
     model = write_bert(tmp_path / "encoder")
     monkeypatch.setenv("TIDEMEM_ENCODER_BACKEND", "onnx")
     monkeypatch.setattr("shutil.which", lambda name: None)
-    monkeypatch.setattr("tidemem.state.index.best_device", lambda: "cpu")
+    monkeypatch.setattr("tidemem.state.index.vector_index.best_device", lambda: "cpu")
 
     def run(*flags):
         import huggingface_hub.file_download  # noqa: F401  (it must not meet the fake)
@@ -65,10 +65,10 @@ def test_faiss_is_not_blamed_for_another_library(doctor, monkeypatch):
     def fail(*given, **options):
         raise RuntimeError("CUDA out of memory")
 
-    monkeypatch.setattr("tidemem.state.index.best_device", lambda: "torch-cuda")
-    monkeypatch.setattr("tidemem.state.gpu.TorchFlat.__init__", fail)
+    monkeypatch.setattr("tidemem.state.index.vector_index.best_device", lambda: "torch-cuda")
+    monkeypatch.setattr("tidemem.state.index.gpu.TorchFlat.__init__", fail)
     assert doctor()["index"].startswith("problem: torch does not run: CUDA out of memory.")
-    monkeypatch.setitem(sys.modules, "tidemem.state.index", None)
+    monkeypatch.setitem(sys.modules, "tidemem.state.index.vector_index", None)
     assert doctor()["index"].startswith("problem: Numba does not run")
 
 

@@ -9,7 +9,7 @@ from builders import DAY, START, shelf, write_rows
 from fakes import WordEncoder
 from planted import LOG, USER, WORD, bytes_under, echo, traces
 
-from tidemem.replay.saved_run import FORMAT_VERSION, open_memory
+from tidemem.replay.runs.saved_run import FORMAT_VERSION, open_memory
 
 STORED = Path(__file__).parent / "stored"
 
@@ -79,7 +79,7 @@ def test_a_full_disk_leaves_the_run_as_it_was(tidemem, run, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     before = (set(run.rglob("*")), bytes_under(run))
-    monkeypatch.setattr("tidemem.replay.forget.save_snapshot", full)
+    monkeypatch.setattr("tidemem.replay.runs.forget.save_snapshot", full)
     code, _, err = tidemem("forget", run, "u0")
     assert (code, "No space left" in err) == (2, True)
     assert (set(run.rglob("*")), bytes_under(run)) == before
@@ -111,6 +111,8 @@ def test_a_run_of_a_later_format_is_refused_untouched(tidemem, run):
 
 def test_a_run_is_refused_when_its_encoder_has_become_another(tidemem, run, monkeypatch):
     monkeypatch.setattr("fakes.WordEncoder.dimension", 32)
-    monkeypatch.setattr("tidemem.cli.recommend.SentenceEncoder", lambda name: WordEncoder())
+    monkeypatch.setattr(
+        "tidemem.cli.commands.recommend.SentenceEncoder", lambda name: WordEncoder()
+    )
     code, _, err = tidemem("recommend", run, "u0", "--instruction=tea")
     assert (code, "built with another encoder" in err) == (2, True)

@@ -8,7 +8,7 @@ from builders import DAY, event, shelf, tables_of, tasteful_log, write_rows
 from fakes import WordEncoder
 
 from tidemem.replay.shop import write_shop
-from tidemem.state.snapshot import load_snapshot
+from tidemem.state.snapshots.parquet import load_snapshot
 from tidemem.streams.stage import Topic
 
 pytestmark = pytest.mark.slow
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def files(tmp_path, monkeypatch):
     """Workers that a replay starts find every vector in its cache, and so load no model."""
-    monkeypatch.setattr("tidemem.cli.replay.SentenceEncoder", lambda name: WordEncoder())
+    monkeypatch.setattr("tidemem.cli.commands.replay.SentenceEncoder", lambda name: WordEncoder())
     log = write_rows(tmp_path / "log", tasteful_log(users=120))
     return log, "--items", write_rows(tmp_path / "items", shelf())
 
@@ -112,7 +112,7 @@ def test_a_warm_start_begins_with_the_runs_memory(tidemem, files, stack, tmp_pat
 
     with monkeypatch.context() as patch:
         patch.setattr("tidemem.streams.kafka.warm_start._ROWS_AT_ONCE", 100)
-        patch.setattr("tidemem.cli.terminal._line_reporter", lambda *step: interrupt)
+        patch.setattr("tidemem.cli.display.terminal._line_reporter", lambda *step: interrupt)
         assert tidemem("warm-start", run, *stack.flags)[0] == 130
     early = stack.start()
     assert (early.exit_code(), "has not finished" in early.log) == (2, True)
@@ -132,7 +132,7 @@ def test_a_warm_start_begins_with_the_runs_memory(tidemem, files, stack, tmp_pat
 
 
 def test_the_live_demo(tidemem, kafka, monkeypatch):
-    monkeypatch.setattr("tidemem.cli.demo.write_shop", partial(write_shop, customers=30))
+    monkeypatch.setattr("tidemem.cli.commands.demo.write_shop", partial(write_shop, customers=30))
     monkeypatch.setattr("tidemem.cli.live_demo._DAYS_A_SECOND", 100)
     code, out, _ = tidemem("demo", "--kafka", kafka, "--workers=1")
     assert code == 0

@@ -13,7 +13,7 @@ from builders import shelf, tasteful_log, write_rows
 from fakes import WordEncoder
 from msgspec.structs import asdict
 
-from tidemem.replay.checkpoints import Checkpoints
+from tidemem.replay.runs.checkpoints import Checkpoints
 
 pytestmark = pytest.mark.slow
 
@@ -22,18 +22,18 @@ import os, sys, pytest
 from fakes import WordEncoder
 from tidemem.cli.main import main
 patch = pytest.MonkeyPatch().setattr
-patch("tidemem.cli.replay.SentenceEncoder", lambda name: WordEncoder())
-patch("tidemem.replay.checkpoints._LEAST_SECONDS_BETWEEN", 0)
-patch("tidemem.replay.run_folder._flush", lambda folder: os.kill(os.getpid(), 9))
+patch("tidemem.cli.commands.replay.SentenceEncoder", lambda name: WordEncoder())
+patch("tidemem.replay.runs.checkpoints._LEAST_SECONDS_BETWEEN", 0)
+patch("tidemem.replay.runs.run_folder._flush", lambda folder: os.kill(os.getpid(), 9))
 main(sys.argv[1:])
 """
 
 
 @pytest.fixture
 def files(tmp_path, monkeypatch):
-    monkeypatch.setattr("tidemem.cli.replay.SentenceEncoder", lambda name: WordEncoder())
-    monkeypatch.setattr("tidemem.replay.checkpoints._LEAST_SECONDS_BETWEEN", 0)
-    monkeypatch.setattr("tidemem.replay.checkpoints._WORK_PER_SAVE", 0)
+    monkeypatch.setattr("tidemem.cli.commands.replay.SentenceEncoder", lambda name: WordEncoder())
+    monkeypatch.setattr("tidemem.replay.runs.checkpoints._LEAST_SECONDS_BETWEEN", 0)
+    monkeypatch.setattr("tidemem.replay.runs.checkpoints._WORK_PER_SAVE", 0)
     log = write_rows(tmp_path / "log.jsonl", tasteful_log(users=24, days=6))
     return (log, "--items", write_rows(tmp_path / "items.jsonl", shelf()))
 
@@ -72,8 +72,8 @@ def contents(run):
 def test_a_resumed_replay_equals_an_unbroken_one(
     tidemem, tmp_path, files, monkeypatch, lm_server, flags, after_epochs
 ):
-    monkeypatch.setattr("tidemem.state.inverted_lists._EXACT_UP_TO", 20)
-    monkeypatch.setattr("tidemem.state.inverted_lists._TRAINING_PER_LIST", 2)
+    monkeypatch.setattr("tidemem.state.index.inverted_lists._EXACT_UP_TO", 20)
+    monkeypatch.setattr("tidemem.state.index.inverted_lists._TRAINING_PER_LIST", 2)
     words = (*flags, *[lm_server.url] * (flags[-1] == "--lm"), *files, "--out")
     assert tidemem(*words, tmp_path / "whole")[0] == 0
     stop(tidemem, (*words, tmp_path / "run"), after_epochs)

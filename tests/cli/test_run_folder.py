@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from builders import event, write_rows
 
-from tidemem.replay.saved_run import FORMAT_VERSION, open_rows
+from tidemem.replay.runs.saved_run import FORMAT_VERSION, open_rows
 
 STORED = Path(__file__).parent / "stored"
 
@@ -44,7 +44,7 @@ def test_a_full_disk_leaves_the_earlier_run_and_nothing_half_written(replay, tmp
 
     replay()
     before = set(tmp_path.rglob("*"))
-    monkeypatch.setattr("tidemem.replay.run_folder.save_snapshot", full)
+    monkeypatch.setattr("tidemem.replay.runs.run_folder.save_snapshot", full)
     code, _, err = replay("--seed", 1, "--replace")
     assert (code, set(tmp_path.rglob("*")), seed_of(tmp_path / "run")) == (2, before, 0)
     assert "No space left" in err

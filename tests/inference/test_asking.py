@@ -19,8 +19,8 @@ from tidemem.inference.lm import BadReplyError, LmUnavailableError, Prompt, Ques
 from tidemem.inference.models import open_model
 from tidemem.inference.replies import read_reply
 from tidemem.inference.server import _retry_after
-from tidemem.operators.lm import shapes
-from tidemem.operators.lm.page import Page
+from tidemem.operators.lm.prompting import shapes
+from tidemem.operators.lm.prompting.page import Page
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import Budget, Settings
 

@@ -11,8 +11,8 @@ from small_lm import serving
 
 from tidemem.inference.asking import Account
 from tidemem.inference.models import open_model
-from tidemem.operators.lm import shapes
-from tidemem.operators.lm.page import Page
+from tidemem.operators.lm.prompting import shapes
+from tidemem.operators.lm.prompting.page import Page
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import Settings
 
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_each_method_on_a_real_llama_cpp_server(tidemem, tmp_path, monkeypatch):
-    monkeypatch.setattr("tidemem.cli.replay.SentenceEncoder", lambda name: WordEncoder())
+    monkeypatch.setattr("tidemem.cli.commands.replay.SentenceEncoder", lambda name: WordEncoder())
     log = [event(user, f"tea{n}", n) for user in ("ann", "bob") for n in range(3)]
     files = (
         write_rows(tmp_path / "log", log),

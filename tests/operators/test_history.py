@@ -1,6 +1,6 @@
 import random
 
-from tidemem.operators.history import LATEST_ITEMS, history_of
+from tidemem.operators.retrieval.history import LATEST_ITEMS, history_of
 from tidemem.schemas.tables import Event
 from tidemem.state.view import View
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from scripted_lm import Call, scripted
 
 from tidemem.inference.lm import LmUnavailableError, Reply
-from tidemem.operators.lm.page import Line, Page
+from tidemem.operators.lm.prompting.page import Line, Page
 from tidemem.schemas.messages import Reflection
 from tidemem.schemas.methods import PRESETS, VARIANTS, method_named
 from tidemem.schemas.prompts import built_in_prompts

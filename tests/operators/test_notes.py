@@ -1,7 +1,7 @@
 import pytest
 from builders import Driver, event, shelf, tasteful_log
 
-from tidemem.operators.extractive import ExtractiveWriter
+from tidemem.operators.notes.extractive import ExtractiveWriter
 from tidemem.schemas.settings import MemorySettings
 from tidemem.schemas.tables import NoteKind, Relation
 from tidemem.state.vectors import unit, unpack

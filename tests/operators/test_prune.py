@@ -6,8 +6,8 @@ from builders import DAY, START, Driver, event
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tidemem.operators.history import history_of
-from tidemem.operators.prune import Neighbors, neighbor_pool, prune, score
+from tidemem.operators.pruning.rules import Neighbors, neighbor_pool, prune, score
+from tidemem.operators.retrieval.history import history_of
 from tidemem.schemas.rules import Rules, load_rules
 
 NAMES = ("edge_weight", "recency_days", "co_interactions", "metadata_overlap", "memory_similarity")

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from builders import DAY, FEATURES, START, Driver, event, shelf, tasteful_log
 
-from tidemem.operators.communities import popular_in
-from tidemem.operators.features import feature_names, features
-from tidemem.operators.gather import candidates, gather
-from tidemem.operators.history import history_of
-from tidemem.operators.learn import learn, ranker
-from tidemem.operators.negatives import with_negatives
-from tidemem.operators.network import Network
-from tidemem.operators.rank import top_k
+from tidemem.operators.ranking.features import feature_names, features
+from tidemem.operators.ranking.learn import learn, ranker
+from tidemem.operators.ranking.negatives import with_negatives
+from tidemem.operators.ranking.network import Network
+from tidemem.operators.ranking.rank import top_k
+from tidemem.operators.retrieval.communities import popular_in
+from tidemem.operators.retrieval.gather import candidates, gather
+from tidemem.operators.retrieval.history import history_of
 from tidemem.schemas.hashing import stable_hash
 from tidemem.schemas.messages import Example
 from tidemem.schemas.methods import PARTS, method_named

@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tidemem.inference.encoder import item_vectors
-from tidemem.operators.rank import top_k
-from tidemem.replay.baselines import SCORERS
-from tidemem.replay.options import Candidates
-from tidemem.replay.past import Past
-from tidemem.replay.protocols import Target
-from tidemem.replay.systems import rank_of
+from tidemem.operators.ranking.rank import top_k
+from tidemem.replay.evaluation.baselines import SCORERS
+from tidemem.replay.evaluation.options import Candidates
+from tidemem.replay.evaluation.past import Past
+from tidemem.replay.evaluation.protocols import Target
+from tidemem.replay.evaluation.systems import rank_of
 from tidemem.schemas.parsing import parse_interaction, parse_item
 
 EVENTS = sorted(map(parse_interaction, tasteful_log(days=60)), key=lambda e: e.timestamp)

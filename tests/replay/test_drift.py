@@ -10,7 +10,7 @@ from builders import DAY, START, TOPICS, event, ranks_of, replay_rows, shelf, wr
 from tidemem.replay.drift.measure import measure
 from tidemem.replay.drift.planting import Planting, Subject
 from tidemem.replay.drift.scenarios import Scenario
-from tidemem.replay.evaluate import Outcome
+from tidemem.replay.evaluation.evaluate import Outcome
 from tidemem.schemas.tables import Event
 from tidemem.schemas.wire import Drift
 

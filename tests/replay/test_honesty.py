@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from builders import DAY, START, event, ranks_of, replay_rows, shelf, tables_of, tasteful_log
 
-from tidemem.operators.network import Network
-from tidemem.replay.baselines import SCORERS
-from tidemem.replay.options import SYSTEMS, Candidates
+from tidemem.operators.ranking.network import Network
+from tidemem.replay.evaluation.baselines import SCORERS
+from tidemem.replay.evaluation.options import SYSTEMS, Candidates
 from tidemem.schemas.settings import Settings
 
 pytestmark = pytest.mark.slow
@@ -49,8 +49,8 @@ def test_cutting_or_changing_the_future_changes_no_earlier_rank(tmp_path, mode):
 
 
 def test_the_approximate_index_leaks_and_varies_no_more_than_the_exact(tmp_path, monkeypatch):
-    monkeypatch.setattr("tidemem.state.inverted_lists._EXACT_UP_TO", 40)
-    monkeypatch.setattr("tidemem.state.inverted_lists._TRAINING_PER_LIST", 5)
+    monkeypatch.setattr("tidemem.state.index.inverted_lists._EXACT_UP_TO", 40)
+    monkeypatch.setattr("tidemem.state.index.inverted_lists._TRAINING_PER_LIST", 5)
     cut = run(tmp_path, [row for row in LOG if row["timestamp"] < CUT], sample=30)
     uncut = run(tmp_path, LOG[::-1])
     assert uncut.view.memory.indexes["interest"]._store._index.nlist > 8

@@ -2,7 +2,7 @@ from math import log2
 
 import pytest
 
-from tidemem.replay.metrics import summarize
+from tidemem.replay.evaluation.metrics import summarize
 
 
 def test_metrics_agree_with_a_worked_example():

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tidemem.replay.diversity import diversity
-from tidemem.replay.past import Past
+from tidemem.replay.evaluation.past import Past
+from tidemem.replay.papers.diversity import diversity
 from tidemem.replay.readers.dataset import open_dataset
 from tidemem.schemas.wire import Item
 from tidemem.state.vectors import pack

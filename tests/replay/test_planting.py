@@ -11,8 +11,8 @@ from fakes import WordEncoder
 from tidemem.inference.encoder import item_vectors
 from tidemem.replay.drift.planting import plant
 from tidemem.replay.drift.scenarios import NAMES, Scenario, load_scenario
-from tidemem.replay.options import Options
-from tidemem.replay.past import Past
+from tidemem.replay.evaluation.options import Options
+from tidemem.replay.evaluation.past import Past
 from tidemem.replay.readers.dataset import open_dataset
 from tidemem.schemas.errors import InputError
 

@@ -1,7 +1,7 @@
 from builders import DAY, START, event, ranks_of, replay_rows, shelf, write_rows
 
-from tidemem.replay.options import Options
-from tidemem.replay.protocols import schedule
+from tidemem.replay.evaluation.options import Options
+from tidemem.replay.evaluation.protocols import schedule
 from tidemem.replay.readers.dataset import open_dataset
 
 

@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 from builders import START, event, write_rows
 
-from tidemem.replay.options import Options
-from tidemem.replay.protocols import schedule
+from tidemem.replay.evaluation.options import Options
+from tidemem.replay.evaluation.protocols import schedule
 from tidemem.replay.readers import dataset as datasets
 from tidemem.replay.readers.dataset import open_dataset
 from tidemem.schemas.errors import InputError

@@ -5,7 +5,7 @@ from scripted_lm import scripted_model
 from shadows import follow, one_by_one, shadow_of
 
 from tidemem.inference.models import Models
-from tidemem.replay.options import SYSTEMS
+from tidemem.replay.evaluation.options import SYSTEMS
 from tidemem.replay.shadowing import feed as shadow_feed
 from tidemem.replay.shadowing.scores import Scoreboard, Scored
 from tidemem.replay.shadowing.settings import lineup

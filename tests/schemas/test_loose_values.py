@@ -15,7 +15,7 @@ from tidemem.schemas.literals import parse_json, parse_python
 from tidemem.schemas.messages import Envelope
 from tidemem.schemas.parsing import parse_interaction, parse_item, parse_time
 from tidemem.schemas.settings import Settings
-from tidemem.streams.validate import validate_interactions
+from tidemem.streams.stages.validate import validate_interactions
 
 CLICK = {"user_id": "Zoë", "item_id": "007", "timestamp": 1706659200, "rating": 4.5}
 LITERALS = st.recursive(

@@ -5,9 +5,9 @@ import msgspec
 import numpy as np
 import pytest
 
-from tidemem.state import gpu
 from tidemem.state.devices import torch_has_cuda
-from tidemem.state.index import IndexState, VectorIndex, best_device
+from tidemem.state.index import gpu
+from tidemem.state.index.vector_index import IndexState, VectorIndex, best_device
 from tidemem.state.vectors import pack, unit
 
 DIMENSION = 40  # not a whole number of a kernel's lanes
@@ -52,12 +52,12 @@ def new_index(request, monkeypatch):
         monkeypatch.setattr(faiss, "GpuIndexFlatIP", GpuStandIn, raising=False)
         monkeypatch.setattr(gpu, "_resources", lambda: None)
     if kind == "cells-cpu":
-        monkeypatch.setattr("tidemem.state.index._CELLS_ABOVE", 0)
-    monkeypatch.setattr("tidemem.state.segments._SEGMENT", 256)
+        monkeypatch.setattr("tidemem.state.index.vector_index._CELLS_ABOVE", 0)
+    monkeypatch.setattr("tidemem.state.index.segments._SEGMENT", 256)
     for module in ("gpu", "segments"):
-        monkeypatch.setattr(f"tidemem.state.{module}.GPU_MAX_K", SMALL_MAX_K)
+        monkeypatch.setattr(f"tidemem.state.index.{module}.GPU_MAX_K", SMALL_MAX_K)
     monkeypatch.setattr(gpu, "_QUERIES_AT_ONCE", 64)
-    monkeypatch.setattr("tidemem.state.cells._AT_ONCE", 64)
+    monkeypatch.setattr("tidemem.state.index.cells._AT_ONCE", 64)
     return lambda: VectorIndex(DIMENSION, DEVICES.get(kind, kind))
 
 
@@ -282,7 +282,7 @@ def test_cells_split_and_merge_and_hold_a_shared_vector_once(index):
 
 @pytest.mark.slow
 def test_a_cpu_index_moves_to_cells_when_it_is_large(monkeypatch):
-    monkeypatch.setattr("tidemem.state.index._CELLS_ABOVE", 100)
+    monkeypatch.setattr("tidemem.state.index.vector_index._CELLS_ABOVE", 100)
     index = VectorIndex(DIMENSION, "cpu")
     for count, name in ((100, "faiss-cpu"), (101, "cells-cpu")):
         vectors = filled(index, count)
@@ -297,5 +297,5 @@ def test_a_cpu_index_moves_to_cells_when_it_is_large(monkeypatch):
 def test_the_best_index_is_chosen(monkeypatch, faiss_gpus, has_cuda, name):
     monkeypatch.setattr(faiss, "StandardGpuResources", object, raising=False)
     monkeypatch.setattr(faiss, "get_num_gpus", lambda: faiss_gpus)
-    monkeypatch.setattr("tidemem.state.index.torch_has_cuda", lambda: has_cuda)
+    monkeypatch.setattr("tidemem.state.index.vector_index.torch_has_cuda", lambda: has_cuda)
     assert VectorIndex(DIMENSION, best_device()).name == name

@@ -2,10 +2,10 @@ import pytest
 from builders import Driver, event, shelf, tables_of, tasteful_log
 from scripted_lm import scripted
 
-from tidemem.operators.rank import standing_query
+from tidemem.operators.ranking.rank import standing_query
 from tidemem.schemas.errors import InputError
-from tidemem.state.snapshot import load_snapshot, save_snapshot
-from tidemem.streams.serve import answer
+from tidemem.state.snapshots.parquet import load_snapshot, save_snapshot
+from tidemem.streams.stages.serve import answer
 
 
 @pytest.fixture(scope="module")

@@ -19,8 +19,8 @@ from tidemem.schemas.tables import ERASER, AppliedEdit, NoteKind, Removed, Table
 from tidemem.state.vectors import unpack
 from tidemem.state.view import View
 from tidemem.streams.embedded import EmbeddedRuntime
-from tidemem.streams.erase import erase, erasure_of
 from tidemem.streams.stage import Topic
+from tidemem.streams.stages.erase import erase, erasure_of
 
 METHODS = ("tidemem:reranked", "memrec", "atomrec", "atomrec:coarse", "steam")
 UNTRAINED = RankerSettings(examples_per_batch=0)
@@ -250,7 +250,7 @@ def test_events_that_come_during_two_erasures_wait_and_are_remembered(start):
 
 
 def test_a_long_history_goes_in_steps_that_each_fit_a_kafka_batch(monkeypatch):
-    monkeypatch.setattr("tidemem.streams.erase._DELETIONS_PER_OWNER", 2)
+    monkeypatch.setattr("tidemem.streams.stages.erase._DELETIONS_PER_OWNER", 2)
     pipeline = Driver(shelf())
     pipeline.send(*(event(USER, f"tea{n}", n) for n in range(8)))
     assert pipeline.forget(USER).removed.events == 8

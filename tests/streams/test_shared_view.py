@@ -5,8 +5,8 @@ from fakes import WordEncoder
 from scripted_lm import scripted_model
 
 from tidemem.inference.asking import Account
-from tidemem.operators.lm import shapes
-from tidemem.operators.lm.page import Page
+from tidemem.operators.lm.prompting import shapes
+from tidemem.operators.lm.prompting.page import Page
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import Forgotten

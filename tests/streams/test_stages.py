@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 from builders import FEATURES, Driver, event, shelf
 
-from tidemem.operators.apply import apply
+from tidemem.operators.notes.apply import apply
 from tidemem.schemas.messages import Query
 from tidemem.schemas.parsing import parse_interaction, parse_item
 from tidemem.schemas.tables import Table
-from tidemem.streams.catalogue import catalogue
-from tidemem.streams.observe import observe
-from tidemem.streams.remember import apply_proposals, remember
-from tidemem.streams.serve import serve, train
 from tidemem.streams.stage import Send, Stage, Topic
+from tidemem.streams.stages.catalogue import catalogue
+from tidemem.streams.stages.observe import observe
+from tidemem.streams.stages.remember import apply_proposals, remember
+from tidemem.streams.stages.serve import serve, train
 
 
 def sent(effects, topic):

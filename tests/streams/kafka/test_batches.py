@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scripted_lm import scripted
 
-from tidemem.operators.rank import standing_query
+from tidemem.operators.ranking.rank import standing_query
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.methods import method_named
 from tidemem.schemas.tables import Table, Write
@@ -24,7 +24,7 @@ from tidemem.streams.kafka.inbox import Inbox
 from tidemem.streams.kafka.manifest import FORMAT_VERSION, Manifest
 from tidemem.streams.kafka.sender import Sender, _batches, as_stored
 from tidemem.streams.kafka.topics import OWNED_MESSAGE_BYTES
-from tidemem.streams.serve import answer
+from tidemem.streams.stages.serve import answer
 
 STORED = Path(__file__).parent / "stored"
 

@@ -1,0 +1,95 @@
+"""A replay's results, for reading."""
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from tidemem.cli.display.lm_results import show_lm_results
+from tidemem.cli.display.terminal import counted, day, plain, show
+from tidemem.operators.notes.extractive import ExtractiveWriter
+from tidemem.replay.evaluation.results import Results
+
+_WITH_INTERVAL = ("hr@10", "ndcg@10")
+_SHOWN = ("hr@1", "hr@5", *_WITH_INTERVAL)
+_SLICES = {
+    "drift": "By the user's drift, in terciles",
+    "activity": "By the user's earlier items",
+    "item_age": "By the time since the item's first event",
+}
+
+
+def show_results(results: Results) -> None:
+    dataset, unscored = results.dataset, results.unscored
+    since = "" if results.score_from is None else f" from {day(results.score_from)} on"
+    show(
+        plain(
+            f"{counted(dataset.events, 'event')}, {counted(dataset.users, 'user')}, "
+            f"{counted(dataset.items, 'item')}; {day(dataset.first)} to {day(dataset.last)}"
+        ),
+        plain(
+            f"Scored {counted(results.scored, 'event')}{since} "
+            f"(protocol {results.protocol}, candidates {results.candidates})",
+            "bold",
+        ),
+    )
+    if results.scored:
+        show("", _table(results), plain("Brackets: 95% intervals, bootstrapped over users.", "dim"))
+    left_out = {
+        "with no earlier event": unscored.no_history,
+        "on an item the user already had": unscored.repeat,
+        "outside the sample": unscored.not_sampled,
+    }
+    if causes := [f"{count:,} {cause}" for cause, count in left_out.items() if count]:
+        show(plain(f"Not scored: {', '.join(causes)}.", "dim"))
+    if results.unknown_targets:
+        unknown = counted(results.unknown_targets, "target")
+        show(plain(f"Missed by every system: {unknown} not yet in the catalogue.", "dim"))
+    if memory := results.memory:
+        size = f"{counted(memory.notes, 'note')} and {counted(memory.links, 'link')}"
+        show(
+            plain(f"Memory: {size}, indexed by {memory.index}; {memory.rules} rules.", "dim"),
+            authorship(memory.writer),
+        )
+    show(plain(f"Replayed {results.events_per_second:,.0f} events a second.", "dim"))
+    show_lm_results(results)
+
+
+def show_slices(results: Results) -> None:
+    for name, title in _SLICES.items():
+        table = Table("HR@10", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        parts = results.slices[name]
+        for part in parts:
+            table.add_column(f"{part.label}\n{counted(part.events, 'event')}")
+        for system in results.systems:
+            table.add_row(system, *(share(part.systems[system]["hr@10"]) for part in parts))
+        if parts:
+            show("", plain(title, "bold"), table)
+
+
+def authorship(writer: str) -> Text:
+    if writer == ExtractiveWriter.name:
+        return plain(
+            f"Notes are by the {writer} writer; no language model was used for them.", "dim"
+        )
+    return plain(f"Notes are by these writers: {writer}. Each says which.", "dim")
+
+
+def _table(results: Results) -> Table:
+    table = Table("system", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for metric in _SHOWN:
+        table.add_column(metric.upper(), no_wrap=True)
+    best = {metric: max(s[metric] for s in results.systems.values()) for metric in _SHOWN}
+    for name, system in sorted(results.systems.items(), key=lambda pair: -pair[1]["ndcg@10"]):
+        cells = []
+        for metric in _SHOWN:
+            cell = Text(share(system[metric]), "bold" if system[metric] == best[metric] else "")
+            if metric in _WITH_INTERVAL:
+                low, high = map(share, system["ci95"][metric])
+                cell.append(f" [{low}, {high}]", "not bold dim")
+            cells.append(cell)
+        table.add_row(name, *cells)
+    return table
+
+
+def share(value: float) -> str:
+    return f"{value:.4f}".removeprefix("0")

@@ -1,0 +1,1 @@
+"""Reasons for users, and traces for operators."""

@@ -1,0 +1,1 @@
+"""Links between notes, found by nearest-neighbour search."""

@@ -1,0 +1,1 @@
+"""AtomRec: linked atomic notes."""

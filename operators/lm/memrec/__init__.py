@@ -1,0 +1,1 @@
+"""MemRec: summaries that propagate to pruned neighbours."""

@@ -1,0 +1,182 @@
+"""MemRec: curate neighbours, synthesize facets, and propagate an event to the nodes around it."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from tidemem.inference.lm import Json, Question
+from tidemem.operators.lm.prompting import shapes
+from tidemem.operators.lm.prompting.edits import (
+    edit,
+    edit_id,
+    embedded,
+    history_before,
+    notes_of,
+    show_choices,
+    sources_of,
+)
+from tidemem.operators.lm.prompting.page import SNIPPET_CHARACTERS, Line, Page, Toolkit, line_of
+from tidemem.operators.lm.ranking import Briefing, Need
+from tidemem.operators.notes.extractive import shorten
+from tidemem.operators.pruning.rules import neighbor_pool, prune
+from tidemem.operators.retrieval.history import History
+from tidemem.schemas.hashing import stable_id
+from tidemem.schemas.messages import Edit, Reflection
+from tidemem.schemas.rules import Rules, load_rules
+from tidemem.schemas.tables import Note, NoteKind, item_owner, user_owner
+from tidemem.state.view import View
+
+FACET_CHARACTERS = 80
+
+_FACETS_PROPAGATED = 5
+_SUPPORTERS = 4
+_NEIGHBOR_TITLES = 3
+
+
+def brief(needs: Sequence[Need], kit: Toolkit) -> list[Briefing | None]:
+    """Synthesis never sees the candidates, and the ranker sees only its digest."""
+    if kit.method.collaborative_read and kit.method.curation != "none":
+        return _synthesize([need.history for need in needs], kit)
+    return [_raw(need.history, kit) for need in needs]
+
+
+def write(causes: Sequence[Reflection], kit: Toolkit) -> list[Edit]:
+    """One call rewrites the user's and the item's memory, and adds to their neighbours'."""
+    histories = [history_before(cause, kit.view) for cause in causes]
+    briefings = brief([Need(history, (), 0) for history in histories], kit)
+    asked = [
+        _propagation(cause, history, briefing, kit)
+        for cause, history, briefing in zip(causes, histories, briefings, strict=True)
+        if briefing
+    ]
+    replies = kit.lm.ask([question for *_, question in asked])
+    edits = []
+    for (cause, page, neighbors, _), reply in zip(asked, replies, strict=True):
+        if reply is None:
+            continue
+        event = cause.event
+        edits.append(rewrite(cause, page, user_owner(event.user_id), reply["user_memory"]))
+        edits.append(rewrite(cause, page, item_owner(event.item_id), reply["item_memory"]))
+        for update in shapes.first_for_each(reply.get("neighbor_updates", ())):
+            owner = neighbors[update["id"]]
+            target = (owner, edit_id(cause, owner), NoteKind.INCREMENT, "increment")
+            edits.append(
+                edit(cause, page, *target, text=update["update"], sources=sources_of([cause]))
+            )
+    return embedded(edits, kit)
+
+
+def memory_of(view: View, owner: str) -> list[Note]:
+    return notes_of(view, owner, NoteKind.SUMMARY, NoteKind.INCREMENT)
+
+
+def rewrite(cause: Reflection, page: Page, owner: str, text: str) -> Edit:
+    """The new summary takes the place of all that the model was shown of the old memory."""
+    note_id = stable_id(owner, NoteKind.SUMMARY)
+    read = [note for note in page.notes.values() if note.owner == owner]
+    return edit(
+        *(cause, page, owner, note_id, NoteKind.SUMMARY, "rewrite"),
+        text=text,
+        replaces=next((note.text for note in read if note.id == note_id), ""),
+        sources=sources_of([cause]),
+        retires=tuple(note.id for note in read if note.kind == NoteKind.INCREMENT),
+    )
+
+
+def _synthesize(histories: Sequence[History], kit: Toolkit) -> list[Briefing | None]:
+    pages, questions = [], {}
+    for at, history in enumerate(histories):
+        pages.append(page := Page(kit.settings, history.user_id))
+        page.add_notes("User memory", memory_of(kit.view, user_owner(history.user_id)))
+        offered = page.offer("Neighbours", _neighbors(history, kit), "n")
+        facet = {"facet": shapes.text(FACET_CHARACTERS), "confidence": shapes.whole(0, 100)}
+        if offered:
+            facet["support"] = shapes.several(
+                shapes.one_of(offered), min(_SUPPORTERS, len(offered))
+            )
+        if offered or page.notes:  # of a newcomer there is nothing to synthesize
+            facets = shapes.several(shapes.record(**facet), kit.method.facets, least=1)
+            questions[at] = page.question("synthesize", shapes.record(facets=facets))
+    replies = dict(zip(questions, kit.lm.ask(list(questions.values())), strict=True))
+    return [_facets(replies.get(at, {"facets": []}), page) for at, page in enumerate(pages)]
+
+
+def _facets(reply: Json | None, page: Page) -> Briefing | None:
+    if reply is None:
+        return None
+    surest = sorted(reply["facets"], key=lambda facet: -facet["confidence"])
+    names = dict.fromkeys(facet["facet"] for facet in surest)
+    return Briefing({"Tastes": [Line(name, None) for name in names]}, page)
+
+
+def _raw(history: History, kit: Toolkit) -> Briefing:
+    """The ablations: the user's own memory, alone or with every neighbour that fits."""
+    own = memory_of(kit.view, user_owner(history.user_id))
+    briefing = Briefing({"User memory": [line_of(note) for note in own]})
+    if kit.method.collaborative_read:
+        briefing.sections["Neighbours"] = list(_neighbors(history, kit))
+    return briefing
+
+
+def _propagation(
+    cause: Reflection, history: History, briefing: Briefing, kit: Toolkit
+) -> tuple[Reflection, Page, dict[str, str], Question]:
+    view, event, size = kit.view, cause.event, kit.method.note_characters
+    page, chosen = Page(kit.settings, event.user_id), item_owner(event.item_id)
+    show_choices(page, [cause], view)
+    page.add_notes("User memory", memory_of(view, user_owner(event.user_id)))
+    if remembered := memory_of(view, chosen):
+        page.add_notes("Item memory", remembered)
+    else:
+        page.add(
+            "Item memory", [shorten(view.catalogue.item(event.item_id).description or "", 300)]
+        )
+    if briefing.behind:
+        page.offer("Tastes", briefing.sections["Tastes"][:_FACETS_PROPAGATED])
+        page.inherit(briefing.behind)
+    others = [line for line in _neighbors(history, kit) if line.subject != chosen]
+    offered = page.offer("Neighbours", others[: kit.method.propagate_to], "n")
+    parts = {"user_memory": shapes.text(size), "item_memory": shapes.text(size)}
+    if offered:
+        update = shapes.record(id=shapes.one_of(offered), update=shapes.text(size // 2))
+        parts["neighbor_updates"] = shapes.several(update, len(offered))
+    return cause, page, offered, page.question("propagate", shapes.record(**parts))
+
+
+def _neighbors(history: History, kit: Toolkit) -> list[Line[str]]:
+    """In the rules' order, each with its own memory; the subject is its owner."""
+    view, pool = kit.view, neighbor_pool(history, kit.view)
+    if kit.method.curation == "none":
+        kept = pool.take(np.argsort(-pool.features["edge_weight"], kind="stable"))
+    else:
+        kept, _ = prune(
+            pool, _generic() if kit.method.curation == "generic" else kit.settings.rules
+        )
+
+    def title(item: int, most: int) -> str:
+        return shorten(view.catalogue.item(view.catalogue.numbers.ids[item]).name, most)
+
+    lines = []
+    users: tuple[str, ...]
+    for node, is_user in zip(kept.nodes.tolist(), kept.is_user.tolist(), strict=True):
+        if is_user:
+            users = (view.graph.users.ids[node],)
+            latest = view.graph.items_of.of(node)[0][: -_NEIGHBOR_TITLES - 1 : -1]
+            owner = user_owner(users[0])
+            text = f"user who had: {'; '.join(title(item, 35) for item in latest.tolist())}"
+        else:
+            users, owner, text = (
+                (),
+                item_owner(view.catalogue.numbers.ids[node]),
+                f"item: {title(node, 80)}",
+            )
+        notes = tuple(memory_of(view, owner))
+        text = shorten(". ".join([text, *(note.text for note in notes)]), SNIPPET_CHARACTERS)
+        lines.append(Line(text, owner, notes, users))
+    return lines
+
+
+@cache
+def _generic() -> Rules:
+    return load_rules("generic")

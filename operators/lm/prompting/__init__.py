@@ -1,0 +1,1 @@
+"""What every method needs to ask a model, and to use its reply."""

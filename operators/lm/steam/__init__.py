@@ -1,0 +1,1 @@
+"""STEAM: atoms and their communities."""

@@ -1,0 +1,1 @@
+"""Forming, merging and wording notes, and noticing when they shift."""

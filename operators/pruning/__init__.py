@@ -1,0 +1,1 @@
+"""Which neighbours a user or an item keeps."""

@@ -1,0 +1,1 @@
+"""Scoring candidates, with a model that learns online."""

@@ -1,0 +1,108 @@
+"""The five baselines. Each scores the whole catalogue from the whole past, with no caps."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from tidemem.replay.evaluation.past import Case, Past
+from tidemem.schemas.settings import DAY
+from tidemem.state.adjacency import Edges
+from tidemem.state.arrays import Ints
+from tidemem.state.vectors import Floats, unit
+
+Scores = NDArray[np.number]
+Scorer = Callable[[Sequence[Case], Past], Sequence[Scores]]
+
+_TRENDING_DAYS = 30
+# STAR's published settings (arXiv 2410.16458). `recent` is its text half alone.
+_LATEST_WEIGHTS = (0.7 ** np.arange(3)).astype(np.float32)
+_TEXT_SHARE = 0.5
+
+
+def popularity(cases: Sequence[Case], past: Past) -> list[Scores]:
+    return [past.graph.counts()] * len(cases)
+
+
+def trending(cases: Sequence[Case], past: Past) -> list[Scores]:
+    """Events in the last 30 days; and in the next 30, where leave-one-out has let them in."""
+    days = [int(case.now // DAY) for case in cases]
+    counts = {
+        day: past.graph.counts_between((day - _TRENDING_DAYS) * DAY, (day + _TRENDING_DAYS) * DAY)
+        for day in set(days)
+    }
+    return [counts[day] for day in days]
+
+
+def item_knn(cases: Sequence[Case], past: Past) -> list[Scores]:
+    return [
+        _co_cosine(case.history, np.ones(len(case.history), np.float32), past) for case in cases
+    ]
+
+
+def recent(cases: Sequence[Case], past: Past) -> list[Scores]:
+    catalogue = past.catalogue
+    vectors, described = catalogue.vectors[: len(catalogue)], catalogue.described[: len(catalogue)]
+    sums = np.zeros((len(cases), catalogue.dimension), np.float32)
+    for total, case in zip(sums, cases, strict=True):
+        latest, weights = _latest(case)
+        total += (vectors[latest] * (weights * described[latest])[:, None]).sum(axis=0)
+    # Direction times length: on the grid, the product is the same in any batch.
+    lengths = np.sqrt(np.square(sums).sum(axis=1, keepdims=True))
+    return list(unit(sums) @ vectors.T * lengths * described)
+
+
+def star(cases: Sequence[Case], past: Past) -> list[Scores]:
+    return [
+        _TEXT_SHARE * text + (1 - _TEXT_SHARE) * _co_cosine(*_latest(case), past)
+        for case, text in zip(cases, recent(cases, past), strict=True)
+    ]
+
+
+SCORERS: dict[str, Scorer] = {
+    "popularity": popularity,
+    "trending": trending,
+    "item-knn": item_knn,
+    "recent": recent,
+    "star": star,
+}
+READ_TEXT = frozenset({"recent", "star"})
+
+
+def _latest(case: Case) -> tuple[Ints, Floats]:
+    latest = case.history[: len(_LATEST_WEIGHTS)]
+    return latest, _LATEST_WEIGHTS[: len(latest)]
+
+
+def _co_cosine(items: Ints, weights: Floats, past: Past) -> NDArray[np.float64]:
+    """The weighted sum over `items` of the cosine between binary user vectors."""
+    graph, item_count = past.graph, len(past.catalogue)
+    norms = np.sqrt(np.maximum(past.distinct_users[:item_count], 1))
+    shared = _shared_users(
+        graph.users_of.edges, graph.items_of.edges, item_count, items, weights / norms[items]
+    )
+    return np.asarray(shared / norms)
+
+
+@njit(cache=True)
+def _shared_users(
+    users_of: Edges, items_of: Edges, item_count: int, items: Ints, weights: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    # The marks make a revisit, which is a second edge, count once.
+    sums = np.zeros(item_count)
+    user_marks, item_marks = np.full(len(items_of.size), -1), np.full(item_count, -1)
+    visit = 0
+    for at in range(len(items)):
+        first = users_of.start[items[at]]
+        for user in users_of.targets[first : first + users_of.size[items[at]]]:
+            if user_marks[user] == at:
+                continue
+            user_marks[user] = at
+            visit += 1
+            start = items_of.start[user]
+            for item in items_of.targets[start : start + items_of.size[user]]:
+                if item_marks[item] != visit:
+                    item_marks[item] = visit
+                    sums[item] += weights[at]
+    return sums

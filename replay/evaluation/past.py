@@ -1,0 +1,97 @@
+"""The evaluation's own record of the past, kept apart from any system under test."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tidemem.operators.ranking.rank import tie_salt
+from tidemem.replay.evaluation.options import Candidates
+from tidemem.replay.evaluation.protocols import Target
+from tidemem.schemas.hashing import salted, stable_hash
+from tidemem.schemas.tables import CatalogueItem, Event, Key
+from tidemem.schemas.wire import Interaction, Item
+from tidemem.state.arrays import Ints, grown
+from tidemem.state.graph import Graph
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """A target with its history and candidates, by the item numbers of `Past`."""
+
+    target: Target
+    item: int
+    now: float
+    history: Ints  # distinct items, newest first
+    candidates: Ints | None  # None for the full catalogue, less the history
+    tie_salt: int
+
+    @property
+    def key(self) -> Key:
+        return (self.target.event.user_id, self.target.event.event_id)
+
+
+class Past:
+    def __init__(self, items: Sequence[Item], vectors: Sequence[bytes], dimension: int) -> None:
+        self.graph = Graph(dimension)
+        self.catalogue = self.graph.catalogue
+        self.distinct_users = np.zeros(len(items), np.int32)  # by item
+        self._histories: dict[str, dict[int, float]] = {}  # item to time, oldest first
+        for item, vector in zip(items, vectors, strict=True):
+            self.graph.describe(CatalogueItem(item, 1, vector))
+
+    def learn(self, events: Iterable[Interaction]) -> None:
+        for event in events:
+            item = self.graph.add_item(event.item_id)
+            self.graph.add(Event.of(event))
+            history = self._histories.setdefault(event.user_id, {})
+            if history.pop(item, None) is None:
+                self.distinct_users = grown(self.distinct_users, item + 1)
+                self.distinct_users[item] += 1
+            history[item] = event.timestamp
+
+    def items_had(self, user_id: str) -> list[str]:
+        """Newest first."""
+        ids = self.catalogue.numbers.ids
+        return [ids[item] for item in reversed(self._histories.get(user_id, {}))]
+
+    def history(self, target: Target) -> Ints:
+        """Distinct known items, newest first."""
+        unobserved = (self.catalogue.numbers.find(earlier.item_id) for earlier in target.unobserved)
+        had = [*self._histories.get(target.event.user_id, {}), *unobserved]
+        return np.array([i for i in dict.fromkeys(reversed(had)) if i is not None], np.int32)
+
+    def case(self, target: Target, candidates: Candidates, seed: int) -> Case | None:
+        """None if the target's item is unknown so far, which is a miss for every system."""
+        event = target.event
+        item = self.catalogue.numbers.find(event.item_id)
+        if item is None:
+            return None
+        learned, history = self._histories.get(event.user_id, {}), self.history(target)
+        now = max(learned.values()) if target.before is None else target.before
+        offered = None
+        if candidates.mode != "full":
+            draw = stable_hash("negatives", seed, event.user_id, event.event_id)
+            offered = self._offered(item, history, candidates, draw)
+        return Case(
+            target, item, now, history, offered, tie_salt(seed, event.user_id, event.event_id)
+        )
+
+    def _offered(self, item: int, history: Ints, candidates: Candidates, draw: int) -> Ints:
+        """The target and its negatives, in an order that does not tell which is which."""
+        allowed = np.ones(len(self.catalogue), np.bool_)
+        allowed[history] = allowed[item] = False
+        others = np.flatnonzero(allowed)
+        count, random = min(candidates.negatives, len(others)), np.random.default_rng(draw)
+        if candidates.mode == "uniform" or count == len(others):
+            negatives = random.choice(others, count, replace=False)
+        else:
+            # A run of neighbours in count order, with the target at a random place in it. The
+            # nearest N would put it in the middle, where popularity scores below chance.
+            ties = salted(self.catalogue.hashes[: len(allowed)], draw) >> np.uint64(32)
+            keys = self.graph.counts().astype(np.uint64) << np.uint64(32) | ties
+            below = np.count_nonzero(keys[others] < keys[item])
+            first = int(np.clip(below - random.integers(count + 1), 0, len(others) - count))
+            order = np.argpartition(keys[others], (first, first + count - 1))
+            negatives = others[order[first : first + count]]
+        return np.sort(np.append(negatives, item)).astype(np.int32)

@@ -1,0 +1,242 @@
+"""The two protocols. Each turns a log into epochs: what to predict, then what to learn."""
+
+import heapq
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from msgspec.structs import replace
+
+from tidemem.replay.evaluation.options import Options
+from tidemem.replay.readers.dataset import Dataset
+from tidemem.schemas.hashing import stable_hash
+from tidemem.schemas.settings import RankerSettings
+from tidemem.schemas.tables import Event, Key
+from tidemem.schemas.wire import Interaction
+
+_FEW_EPOCHS = 30
+_LOO_EPOCH_EVENTS = 16
+_ASKED_AT_ONCE = 32
+
+_T = TypeVar("_T")
+
+_STREAM = """
+    SELECT *, CASE
+        WHEN timestamp < $score_from THEN 'learn'
+        WHEN timestamp = min(timestamp) OVER (PARTITION BY user_id) THEN 'no_history'
+        WHEN timestamp > min(timestamp) OVER (PARTITION BY user_id, item_id) THEN 'repeat'
+        ELSE 'eligible' END AS label
+    FROM events"""
+
+# Same-time rows are set a microsecond apart, so that file order makes them each other's past.
+_LOO = """
+    SELECT * EXCLUDE (timestamp), CASE
+            WHEN events < 3 OR from_end > 2 THEN 'learn'
+            WHEN from_end = 2 THEN 'rehearse'
+            WHEN times_had > 1 THEN 'repeat'
+            ELSE 'eligible' END AS label,
+        timestamp + CASE WHEN events >= 3 AND from_end = 1 THEN 0 ELSE tie * 1e-6 END AS timestamp
+    FROM (
+        SELECT *,
+            count(*) OVER (PARTITION BY user_id) AS events,
+            count(*) OVER (PARTITION BY user_id, item_id) AS times_had,
+            row_number() OVER (
+                PARTITION BY user_id ORDER BY timestamp DESC, position DESC) AS from_end,
+            row_number() OVER (PARTITION BY user_id, timestamp ORDER BY position) - 1 AS tie
+        FROM events)"""
+
+EVENT_ORDER = "timestamp, event_id, user_id"
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    event: Interaction
+    before: float | None  # history is what precedes this; with None, all that was learned
+    unobserved: tuple[Event, ...] = ()  # the user's strictly earlier events of this epoch
+
+
+@dataclass(frozen=True, slots=True)
+class Epoch:
+    targets: list[Target]
+    events: list[Interaction]
+    warm_up: Sequence[Interaction] = ()  # learned already, and now for a paper's method to write
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    epochs: Iterator[Epoch]
+    labels: Counter[str]  # how many events are eligible, repeats, and so on
+    targets: int
+    learned: int
+    score_from: float | None
+    warnings: list[str]
+    users: frozenset[str] | None  # that a model is spent on; None for all
+    reflected_events: int  # their learned events
+    warm_up_events: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class _Census:
+    labels: Counter[str]
+    targets: int
+    is_sampled: Callable[[Interaction], bool]
+    users: frozenset[str] | None = None
+
+
+def schedule(
+    dataset: Dataset, options: Options, seed: int, only: frozenset[Key] | None = None
+) -> Schedule:
+    """`only` narrows the events that the stream protocol may score."""
+    if options.protocol == "stream":
+        return _stream(dataset, options, seed, only)
+    return _leave_one_out(dataset, options, seed)
+
+
+def score_from(dataset: Dataset, options: Options) -> float:
+    if options.score_from is None:
+        return time_at(dataset, dataset.summary.events * 4 // 5)
+    return options.score_from
+
+
+def time_at(dataset: Dataset, index: int) -> float:
+    query = f"SELECT timestamp FROM events ORDER BY timestamp LIMIT 1 OFFSET {index}"
+    ((timestamp,),) = dataset.select(query)
+    return float(timestamp)
+
+
+def ranker_settings(settings: RankerSettings, options: Options) -> RankerSettings:
+    """Leave-one-out hides the target's time, and spends its examples on the rehearsal."""
+    if options.protocol == "stream":
+        return settings
+    return replace(
+        settings, knows_request_time=False, example_share=1.0, examples_per_batch=_LOO_EPOCH_EVENTS
+    )
+
+
+def _stream(dataset: Dataset, options: Options, seed: int, only: frozenset[Key] | None) -> Schedule:
+    first = score_from(dataset, options)
+    parameters = {"score_from": first}
+    census = _census(dataset, _STREAM, parameters, options, seed, only)
+
+    def epochs() -> Iterator[Epoch]:
+        rows = dataset.interactions(_STREAM, EVENT_ORDER, parameters)
+        for batch in _by_epoch(rows, options.epoch_seconds):
+            epoch = Epoch([], [event for event, _ in batch])
+            by_user: dict[str, list[Interaction]] = {}
+            for event, label in batch:
+                own = by_user.setdefault(event.user_id, [])
+                if label == "eligible" and census.is_sampled(event):
+                    earlier = tuple(Event.of(e) for e in own if e.timestamp < event.timestamp)
+                    epoch.targets.append(Target(event, event.timestamp, earlier))
+                own.append(event)
+            yield epoch
+
+    ((spanned,),) = dataset.select(
+        "SELECT count(DISTINCT floor(timestamp / $length)) FROM events",
+        {"length": options.epoch_seconds},
+    )
+    warnings = []
+    if spanned < _FEW_EPOCHS:
+        warnings.append(
+            f"The log spans only {spanned} epoch{'s' * (spanned > 1)}, and systems learn between "
+            "epochs. A shorter --epoch, such as 1h, lets them learn more often."
+        )
+    return Schedule(
+        *(epochs(), census.labels, census.targets, dataset.summary.events, first, warnings),
+        *(census.users, _events_of(census.users, dataset)),
+    )
+
+
+def _leave_one_out(dataset: Dataset, options: Options, seed: int) -> Schedule:
+    """Each user's second-last event is learned last, as a rehearsal under the test's conditions."""
+    census = _census(dataset, _LOO, {}, options, seed)
+    labels, users = census.labels, census.users
+    # As in the papers, only the users who will be scored are warmed up.
+    scored = f"SELECT user_id FROM ({_LOO}) WHERE label = 'eligible'"
+    warmed = f"""
+        FROM ({_LOO}) WHERE from_end BETWEEN 2 AND {options.warm_up + 1}
+        AND user_id IN ({"SELECT unnest($users)" if users else scored})"""
+    is_warmed_up = any(method.memory != "interests" for method in options.methods().values())
+    whose = {"users": sorted(users)} if users else {}
+
+    def labelled(label: str, order: str) -> Iterator[tuple[Interaction, str]]:
+        return dataset.interactions(f"FROM ({_LOO}) WHERE label = '{label}'", order)
+
+    def epochs() -> Iterator[Epoch]:
+        for batch in _by_epoch(labelled("learn", EVENT_ORDER), options.epoch_seconds):
+            yield Epoch([], [event for event, _ in batch])
+        for batch in _chunks(labelled("rehearse", "md5(user_id)")):
+            yield Epoch([], [event for event, _ in batch])
+        for back in range(options.warm_up + 1, 1, -1) if is_warmed_up else ():
+            rows = dataset.interactions(f"{warmed} AND from_end = {back}", "md5(user_id)", whose)
+            for batch in _chunks(rows, _ASKED_AT_ONCE):
+                yield Epoch([], [], [event for event, _ in batch])
+        eligible = (event for event, _ in labelled("eligible", EVENT_ORDER))
+        for events in _chunks(filter(census.is_sampled, eligible), _ASKED_AT_ONCE):
+            yield Epoch([Target(event, None) for event in events], [])
+
+    warning = (
+        "Leave-one-out learns from other users' later events, so it looks into the future. "
+        "Use it to compare with papers, and the stream protocol to choose a system."
+    )
+    learned = labels["learn"] + labels["rehearse"]
+    ((warm_ups,),) = dataset.select(f"SELECT count(*) {warmed}", whose) if is_warmed_up else [[0]]
+    reflected = _events_of(users, dataset) - census.targets if users else learned
+    return Schedule(
+        epochs(), labels, census.targets, learned, None, [warning], users, reflected, warm_ups
+    )
+
+
+def _census(
+    dataset: Dataset,
+    source: str,
+    parameters: dict[str, Any],
+    options: Options,
+    seed: int,
+    only: frozenset[Key] | None = None,
+) -> _Census:
+    """Count the labels and the targets, and tell which eligible events are in the sample."""
+    counts = dataset.select(f"SELECT label, count(*) FROM ({source}) GROUP BY label", parameters)
+    labels, sample = Counter(dict(counts)), options.sample
+    if options.users and labels["eligible"]:
+        # The papers draw with NumPy's legacy generator, from ids that are whole numbers.
+        by_user = f"""
+            SELECT user_id, count(*) FROM ({source}) WHERE label = 'eligible'
+            GROUP BY user_id ORDER BY length(user_id), user_id"""
+        rows = list(dataset.select(by_user, parameters))
+        count = min(options.users, len(rows))
+        drawn = np.random.RandomState(seed % 2**32).choice(len(rows), count, replace=False)
+        users = frozenset(rows[at][0] for at in drawn)
+        targets = sum(rows[at][1] for at in drawn)
+        return _Census(labels, targets, lambda event: event.user_id in users, users)
+    sample = sample or labels["eligible"]
+    if only is None and sample >= labels["eligible"]:
+        return _Census(labels, labels["eligible"], lambda event: True)
+
+    query = f"SELECT user_id, event_id FROM ({source}) WHERE label = 'eligible'"
+    keys = (key for key in dataset.select(query, parameters) if only is None or key in only)
+    chosen = set(heapq.nsmallest(sample, keys, lambda key: stable_hash("sample", seed, *key)))
+    spent_on = None if only is None else frozenset(user for user, _ in chosen)
+    return _Census(labels, len(chosen), lambda e: (e.user_id, e.event_id) in chosen, spent_on)
+
+
+def _events_of(users: frozenset[str] | None, dataset: Dataset) -> int:
+    if users is None:
+        return dataset.summary.events
+    query = "SELECT count(*) FROM events WHERE user_id IN (SELECT unnest($users))"
+    ((count,),) = dataset.select(query, {"users": sorted(users)})
+    return int(count)
+
+
+def _by_epoch(
+    rows: Iterable[tuple[Interaction, str]], length: float
+) -> Iterator[list[tuple[Interaction, str]]]:
+    return (list(batch) for _, batch in itertools.groupby(rows, lambda r: r[0].timestamp // length))
+
+
+def _chunks(rows: Iterator[_T], size: int = _LOO_EPOCH_EVENTS) -> Iterator[list[_T]]:
+    while chunk := list(itertools.islice(rows, size)):
+        yield chunk

@@ -1,0 +1,84 @@
+"""Slices of a replay: by how far a user had drifted, how active they were, and the item's age."""
+
+import bisect
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tidemem.replay.evaluation.metrics import Ranks, summarize
+from tidemem.replay.evaluation.past import Past
+from tidemem.replay.evaluation.protocols import Target
+from tidemem.replay.evaluation.results import Slice
+from tidemem.schemas.settings import DAY
+from tidemem.state.vectors import unit
+
+_DRIFT = ("low", "medium", "high", "unknown")
+_ACTIVITY = {
+    "1-2 items": 2,
+    "3-5 items": 5,
+    "6-10 items": 10,
+    "11-20 items": 20,
+    "21+ items": np.inf,
+}
+_AGE_DAYS = {"up to 30 days": 30, "31-180 days": 180, "over 180 days": np.inf}
+_NEW = "no event yet"
+
+
+class Traits(NamedTuple):
+    """Of a scored event, from what came before it."""
+
+    drift: float | None
+    items_had: int
+    item_age_days: float | None
+
+
+def traits_of(target: Target, past: Past) -> Traits:
+    """Drift is AtomRec's: one less the cosine between the two halves of the history."""
+    catalogue, history = past.catalogue, past.history(target)
+    described, drift = history[catalogue.described[history]], None
+    if len(described) > 1:
+        late, early = (
+            unit(catalogue.vectors[half].sum(0)) for half in np.array_split(described, 2)
+        )
+        drift = 1 - float(late @ early)
+    item = catalogue.numbers.find(target.event.item_id)
+    first = [] if item is None else past.graph.users_of.of(item)[1][:1].tolist()
+    return Traits(drift, len(history), (target.event.timestamp - first[0]) / DAY if first else None)
+
+
+def slices(
+    traits: Sequence[Traits], ranks: Mapping[str, Ranks], users: Sequence[str], seed: int
+) -> dict[str, list[Slice]]:
+    def sliced(labels: Sequence[str], order: Sequence[str]) -> list[Slice]:
+        members = {label: [at for at, own in enumerate(labels) if own == label] for label in order}
+        return [
+            Slice(
+                label,
+                len(rows),
+                summarize(
+                    {n: [r[at] for at in rows] for n, r in ranks.items()},
+                    [users[at] for at in rows],
+                    seed,
+                ),
+            )
+            for label, rows in members.items()
+            if rows
+        ]
+
+    ages = [_NEW if t.item_age_days is None else _up_to(_AGE_DAYS, t.item_age_days) for t in traits]
+    return {
+        "drift": sliced(_terciles([t.drift for t in traits]), _DRIFT),
+        "activity": sliced([_up_to(_ACTIVITY, t.items_had) for t in traits], list(_ACTIVITY)),
+        "item_age": sliced(ages, [_NEW, *_AGE_DAYS]),
+    }
+
+
+def _terciles(drifts: Sequence[float | None]) -> list[str]:
+    known = [drift for drift in drifts if drift is not None]
+    cuts = np.quantile(known, (1 / 3, 2 / 3)).tolist() if known else []
+    return [_DRIFT[-1 if drift is None else bisect.bisect_left(cuts, drift)] for drift in drifts]
+
+
+def _up_to(bounds: Mapping[str, float], value: float) -> str:
+    return next(label for label, most in bounds.items() if value <= most)

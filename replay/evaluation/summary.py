@@ -1,0 +1,43 @@
+"""What a replay says of its memory, and what it warns of."""
+
+from tidemem.inference.cache import backends_of
+from tidemem.inference.encoder import Encoder
+from tidemem.operators.explain.explanation import writers_of
+from tidemem.replay.evaluation.evaluate import Outcome
+from tidemem.replay.evaluation.options import Options
+from tidemem.replay.evaluation.protocols import Schedule
+from tidemem.replay.evaluation.results import MemorySummary
+from tidemem.schemas.settings import Settings
+from tidemem.state.view import View
+
+
+def memory_summary(view: View, settings: Settings, encoder: Encoder) -> MemorySummary:
+    indexes = (view.item_index, *view.memory.indexes.values())
+    return MemorySummary(
+        writer=writers_of(view),
+        encoder=settings.encoder,
+        encoder_backends=backends_of(encoder),
+        dimension=view.catalogue.dimension,
+        index=" and ".join(sorted({index.name for index in indexes})),
+        rules=settings.rules.name,
+        notes=len(view.memory.notes),
+        links=sum(len(note.links) for note in view.memory.notes.values()),
+        examples=view.weights.examples if view.weights else 0,
+    )
+
+
+def scoring_warnings(plan: Schedule, outcome: Outcome, options: Options) -> list[str]:
+    found = list(plan.warnings)
+    if not outcome.events:
+        needs = (
+            "a user's event at or after --score-from, with an earlier one, on an item new to them"
+            if options.protocol == "stream"
+            else "a user with three events, the last on an item new to them"
+        )
+        found.append(f"No event could be scored: that takes {needs}.")
+    if outcome.short_of_negatives:
+        found.append(
+            f"For {outcome.short_of_negatives:,} events the catalogue held fewer than "
+            f"{options.candidates.negatives} negatives, so chance is higher for those."
+        )
+    return found

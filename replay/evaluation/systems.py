@@ -1,0 +1,174 @@
+"""What a replay scores: a baseline, or the pipeline driven through its topics."""
+
+from collections.abc import Container, Sequence
+from typing import Protocol
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from tidemem.inference.encoder import Encoder
+from tidemem.operators.lm.steam.atoms import from_profiles
+from tidemem.operators.ranking.rank import top_k
+from tidemem.replay.evaluation.baselines import Scorer, Scores
+from tidemem.replay.evaluation.past import Case, Past
+from tidemem.replay.papers.instructions import Instructions
+from tidemem.replay.papers.judge import Given
+from tidemem.schemas.errors import InputError
+from tidemem.schemas.hashing import Hashes, salted
+from tidemem.schemas.messages import Envelope, MemoryJob, Query, Reflection
+from tidemem.schemas.settings import Settings
+from tidemem.schemas.tables import Event, Key
+from tidemem.schemas.wire import Drift, Interaction, Item, Recommendation
+from tidemem.streams.stage import Runtime, Topic
+
+MAX_RANK = 100
+
+_TOP = 10
+_JUDGED_HISTORY = 10
+
+Tops = dict[Key, list[str]]  # by scored event, the first few items of its ranking
+
+
+class System(Protocol):
+    tops: Tops | None  # None keeps none
+
+    def ranks(self, cases: Sequence[Case]) -> list[int | None]:
+        """Each target's rank from 1; None beyond `MAX_RANK`. This must change nothing."""
+
+    def learn(self, events: Sequence[Interaction]) -> None: ...
+
+
+class Baseline:
+    def __init__(self, scorer: Scorer, past: Past) -> None:
+        self.tops: Tops | None = None
+        self._scorer = scorer
+        self._past = past
+
+    def ranks(self, cases: Sequence[Case]) -> list[int | None]:
+        hashes = self._past.catalogue.hashes
+        scored = list(zip(cases, self._scorer(cases, self._past), strict=True))
+        if self.tops is not None:
+            self.tops |= {case.key: self._top(case, scores) for case, scores in scored}
+        return [rank_of(case, scores, hashes) for case, scores in scored]
+
+    def learn(self, events: Sequence[Interaction]) -> None:
+        """All that it knows is in the shared past."""
+
+    def _top(self, case: Case, scores: Scores) -> list[str]:
+        catalogue, items = self._past.catalogue, np.flatnonzero(_offered(case, len(scores)))
+        best = top_k(scores[items], catalogue.hashes[items], case.tie_salt, _TOP)
+        return [catalogue.numbers.ids[item] for item in items[best]]
+
+
+def _offered(case: Case, items: int) -> NDArray[np.bool_]:
+    offered = np.full(items, case.candidates is None)
+    offered[case.history if case.candidates is None else case.candidates] ^= True
+    return offered
+
+
+def rank_of(case: Case, scores: Scores, hashes: Hashes) -> int | None:
+    offered, own = _offered(case, len(scores)), scores[case.item]
+    rank = 1 + int(np.count_nonzero((scores > own) & offered))
+    if rank > MAX_RANK or np.isnan(own):
+        return None
+    tied = np.flatnonzero((scores == own) & offered)
+    draws = salted(hashes[np.append(tied, case.item)], case.tie_salt)
+    rank += int(np.count_nonzero(draws[:-1] < draws[-1]))
+    return rank if rank <= MAX_RANK else None
+
+
+class Pipeline:
+    """It is told who asks, when, and among which candidates; never the answer."""
+
+    def __init__(
+        self, runtime: Runtime, past: Past, settings: Settings, instructions: Instructions
+    ) -> None:
+        self.runtime, self.settings = runtime, settings
+        self.tops: Tops | None = None
+        self.reasons: list[Given] | None = None  # if a list, it asks for reasons, and keeps them
+        self.failed_rankings = 0
+        self.warmed: dict[str, list[str]] = {}  # items by user
+        self._alarms: list[Drift] = []
+        self._limits, self._instructions = settings.limits, instructions
+        self._item_ids = past.catalogue.numbers.ids
+
+    def ranks(self, cases: Sequence[Case]) -> list[int | None]:
+        if not cases:
+            return []
+        for case in cases:
+            self.runtime.send(Topic.QUERIES, case.target.event.user_id, self._query(case))
+        self.runtime.drain()
+        answers: dict[Key, Recommendation] = {
+            (a.user_id, a.trigger): a for a in self.runtime.take(Topic.RECOMMENDATIONS)
+        }
+        return [self._rank(case, answers[case.key]) for case in cases]
+
+    def alarms(self) -> list[Drift]:
+        """All that the drift detector has raised."""
+        self._alarms += self.runtime.take(Topic.DRIFT)
+        return self._alarms
+
+    def begin_with_personas(self, users: Container[str] | None, encoder: Encoder) -> None:
+        personas = self._instructions.personas
+        profiles = {id_: text for id_, text in personas.items() if users is None or id_ in users}
+        for edit in from_profiles(profiles, encoder) if profiles else ():
+            self.runtime.send(Topic.MEMORY_JOBS, edit.owner, MemoryJob(edit.owner, edits=(edit,)))
+        self.runtime.drain()
+
+    def warm_up(self, events: Sequence[Interaction]) -> None:
+        memory = self.settings.method.memory
+        for event in events:
+            self.warmed.setdefault(event.user_id, []).append(event.item_id)
+            if memory != "interests":
+                cause = Reflection(Event.of(event), event.text)
+                self.runtime.send(Topic.REFLECTIONS, event.user_id, cause)
+        self.runtime.drain()
+
+    def _rank(self, case: Case, answer: Recommendation) -> int | None:
+        if answer.ranker == "fallback":  # another ranker's order is no credit to this system
+            self.failed_rankings += 1
+            return None
+        items, target = [item.item_id for item in answer.items], case.target.event.item_id
+        if self.tops is not None:
+            self.tops[case.key] = items[:_TOP]
+        if self.reasons is not None and items:
+            had = tuple(self._item_ids[item] for item in case.history[:_JUDGED_HISTORY])
+            self.reasons.append(Given(answer.user_id, had, items[0], answer.items[0].reason))
+        return items.index(target) + 1 if target in items else None
+
+    def learn(self, events: Sequence[Interaction]) -> None:
+        self._publish(Topic.INTERACTIONS, events)
+
+    def describe(self, items: Sequence[Item]) -> None:
+        self._publish(Topic.ITEMS, items)
+
+    def _query(self, case: Case) -> Query:
+        target, candidates = case.target, None
+        if case.candidates is not None:
+            candidates = tuple(self._item_ids[item] for item in case.candidates.tolist())
+        return Query(
+            target.event.event_id,
+            target.event.user_id,
+            target.before,
+            MAX_RANK,
+            candidates,
+            target.unobserved,
+            with_reasons=self.reasons is not None,
+            instruction=self._instructions.instructions.get(target.event.user_id),
+        )
+
+    def _publish(self, topic: Topic, records: Sequence[Interaction] | Sequence[Item]) -> None:
+        if not records:
+            return
+        for record in records:
+            payload = msgspec.json.encode(record)
+            if self._limits and len(payload) > self._limits.record_bytes:
+                raise InputError(
+                    f"a record about the item {record.item_id} has {len(payload):,} bytes, and "
+                    f"workers take {self._limits.record_bytes:,}; shorten it, or drop --kafka"
+                )
+            self.runtime.send(topic, None, Envelope(payload))
+        self.runtime.drain()
+        if letters := self.runtime.take(Topic.DEAD_LETTERS):
+            raise InputError(f"the pipeline refused a record of the log: {letters[0].error}")

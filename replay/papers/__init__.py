@@ -1,0 +1,1 @@
+"""What the papers' protocols need beyond ranking."""

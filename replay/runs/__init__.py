@@ -1,0 +1,1 @@
+"""The RUN folder, and checkpoints on the way to one."""

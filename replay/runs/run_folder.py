@@ -1,0 +1,129 @@
+"""The RUN folder: results, ranks and memory. It appears whole, or not at all."""
+
+import glob
+import os
+import platform
+import secrets
+import shutil
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+import faiss
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tidemem.replay.evaluation.evaluate import Outcome
+from tidemem.replay.readers.dataset import Dataset
+from tidemem.replay.readers.records import FileReport
+from tidemem.replay.run import Replay
+from tidemem.replay.runs.saved_run import FORMAT_VERSION
+from tidemem.schemas.errors import InputError, writing_to
+from tidemem.schemas.tables import Table
+from tidemem.state.snapshots.parquet import save_snapshot
+
+_CONTENTS = {"run.json", "ranks.parquet", "memory"}
+_UNFINISHED = "unfinished.json"
+_MEMORY_FILES = {f"{table}.parquet" for table in Table}
+_LIBRARIES = ("tidemem", "duckdb", "numba", "numpy", "pyarrow", "sentence-transformers")
+_RANKS = pa.schema(
+    {
+        **dict.fromkeys(("system", "event_id", "user_id", "item_id"), pa.string()),
+        "timestamp": pa.float64(),
+        "rank": pa.int32(),
+    }
+)
+
+
+def check_destination(folder: Path, *, replace: bool) -> None:
+    """Refuse, before any work is done, a folder that `save_run` would refuse."""
+    with writing_to(folder):
+        if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+            if not _holds_only_a_run(folder):
+                raise InputError(f"{folder} holds other data; give --out a new or empty folder")
+            if not replace:
+                raise InputError(f"{folder} holds a run; choose another --out, or add --replace")
+        if folder.resolve() == Path.cwd():
+            raise InputError("--out cannot be the current folder; name a folder inside it")
+        parent = next(path for path in folder.resolve().parents if path.exists())
+        tempfile.TemporaryFile(dir=parent).close()
+
+
+def save_run(folder: Path, done: Replay, dataset: Dataset, *, replace: bool = False) -> None:
+    target = folder.resolve()
+    partial = target.with_name(f".{target.name}.partial-{secrets.token_hex(4)}")
+    with writing_to(folder):
+        try:
+            _remove_abandoned(target)
+            partial.mkdir(parents=True)
+            pq.write_table(ranks_table(done.outcome), partial / "ranks.parquet", compression="zstd")
+            if done.view:
+                save_snapshot(done.view, partial / "memory")
+            manifest = msgspec.json.encode(_manifest(done, dataset))
+            # Until it has this name, nothing takes the folder for a run.
+            (unfinished := partial / _UNFINISHED).write_bytes(msgspec.json.format(manifest) + b"\n")
+            _flush(partial)
+            unfinished.rename(partial / "run.json")
+        except BaseException:
+            shutil.rmtree(partial, ignore_errors=True)
+            raise
+        try:
+            check_destination(folder, replace=replace)
+        except InputError as error:
+            raise InputError(f"{error}. This run is kept in {partial}.") from None
+        earlier = partial.with_name(f"{partial.name}-replaced")
+        if target.exists():
+            target.rename(earlier)
+        partial.rename(target)
+        shutil.rmtree(earlier, ignore_errors=True)
+
+
+def _remove_abandoned(target: Path) -> None:
+    """What a `kill -9` left half-written. One with a run.json is whole, and was kept."""
+    for path in target.parent.glob(f".{glob.escape(target.name)}.partial-{'[0-9a-f]' * 8}"):
+        if not (path / "run.json").exists():
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def _flush(folder: Path) -> None:
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("r+b") as file:
+            os.fsync(file.fileno())
+
+
+def _holds_only_a_run(folder: Path) -> bool:
+    names = {path.name for path in folder.glob("*")}
+    in_memory = {path.name for path in folder.glob("memory/*")}
+    return {"run.json", "ranks.parquet"} <= names <= _CONTENTS and in_memory <= _MEMORY_FILES
+
+
+def _manifest(done: Replay, dataset: Dataset) -> dict[str, object]:
+    return {
+        "format_version": FORMAT_VERSION,
+        **msgspec.structs.asdict(done.results),
+        "options": done.options,
+        "settings": done.settings,
+        "inputs": {"log": _input(dataset.log_report), "items": _input(dataset.items_report)},
+        "versions": {
+            **{name: version(name) for name in _LIBRARIES},
+            "faiss": faiss.__version__,  # from either of two distributions
+            "python": platform.python_version(),
+        },
+    }
+
+
+def _input(report: FileReport | None) -> dict[str, str] | None:
+    if report is None:
+        return None
+    name = os.fsencode(report.path.name).decode(errors="replace")
+    return {"name": name, "layout": report.layout, "sha256": report.sha256()}
+
+
+def ranks_table(outcome: Outcome) -> pa.Table:
+    events = outcome.events
+    shared = [pa.array([getattr(e, f.name) for e in events], f.type) for f in list(_RANKS)[1:-1]]
+    return pa.concat_tables(
+        pa.table([[system] * len(events), *shared, ranks], schema=_RANKS)
+        for system, ranks in outcome.ranks.items()
+    )

@@ -1,0 +1,1 @@
+"""A worker's routes and metrics."""

@@ -1,0 +1,1 @@
+"""The stages that `topology.py` lists."""

@@ -1,0 +1,88 @@
+"""The erase stage. One key carries every erasure, so one worker does them, a step to a batch.
+
+1. Store the marker. From then on `observe` refuses the user's events, nothing is proposed, and
+   every earlier proposal is stale: this stage is the only writer of what it will change.
+2. Count what will go.
+3. Rebuild or drop the notes, and cut the links.
+4. Delete the events, lineage and edits. They led to those notes, so they go last.
+5. Mark it done.
+
+Each step is worked out from the tables alone, so one that was cut short is simply taken again.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from tidemem.operators.erasure.scrub import scrub
+from tidemem.operators.erasure.trace import Trace, trace
+from tidemem.schemas.messages import Erasure
+from tidemem.schemas.tables import ERASER, Forgotten, Table, user_hash
+from tidemem.state.view import View
+from tidemem.streams.stage import Effects, Topic, Worker
+
+_DELETIONS_PER_OWNER = 2000  # in one step, so that they fit in a Kafka batch
+
+
+def erasure_of(user_id: str, view: View, until: float | None) -> Erasure | None:
+    """What forgets all that the view has of a user, and up to `until`; None if it has nothing."""
+    times = [] if until is None else [until]
+    if marker := view.forgotten.of(user_id):
+        times.append(marker.until)
+    if (user := view.graph.users.find(user_id)) is not None:
+        times += [view.graph.stream_time(), *view.graph.items_of.of(user)[1][-1:].tolist()]
+    return Erasure(user_hash(user_id), max(times)) if times else None
+
+
+def is_done(erasure: Erasure, view: View) -> bool:
+    marker = view.forgotten.rows.get((erasure.user_hash,))
+    return marker is not None and marker.done and marker.until >= erasure.until
+
+
+def erase(batch: Sequence[Erasure], worker: Worker) -> Effects:
+    forgotten, effects = worker.view.forgotten, Effects()
+    for asked in sorted(set(batch), key=lambda asked: (asked.until, asked.user_hash)):
+        earlier = forgotten.rows.get((asked.user_hash,))
+        if earlier is None or earlier.until < asked.until:
+            changes, spread = (earlier.changes + 1, earlier.spread) if earlier else (1, False)
+            begun = Forgotten(asked.user_hash, asked.until, changes, spread=spread)
+            effects.put(Table.FORGOTTEN, begun)
+            effects.send(Topic.ERASURES, ERASER, asked)
+    if forgotten.under_way and not effects.writes:
+        marker = forgotten.under_way[min(forgotten.under_way)]
+        _step(marker, worker, effects)
+        effects.send(Topic.ERASURES, ERASER, Erasure(marker.user_hash, marker.until))
+    return effects
+
+
+def _step(marker: Forgotten, worker: Worker, effects: Effects) -> None:
+    found = trace(marker, worker.view) or Trace("", [], [], [])
+    notes = scrub(found, worker.view, worker.writer, worker.settings.memory)
+    if marker.removed is None:
+        spread = marker.spread or found.spread
+        effects.put(Table.FORGOTTEN, replace(marker, removed=notes.removed, spread=spread))
+    elif notes.changed or notes.dropped:
+        for note in notes.changed:
+            effects.put(Table.NOTES, note)
+        for note in notes.dropped:
+            effects.delete(Table.NOTES, note.key)
+    elif found.events or found.lineage or found.edits:
+        _delete_lineage(found, effects)
+    else:
+        effects.put(Table.FORGOTTEN, replace(marker, done=True, changes=marker.changes + 1))
+
+
+def _delete_lineage(found: Trace, effects: Effects) -> None:
+    deletions: Counter[str] = Counter()
+    for table, keys in (
+        # The farthest from the user first, so that what a step leaves can still be reached.
+        (Table.EDITS, [edit.key for edit in reversed(found.edits)]),
+        (Table.LINEAGE, found.lineage),
+        (Table.EVENTS, found.events),
+    ):
+        for key in keys:
+            deletions[key[0]] += 1
+            if deletions[key[0]] > _DELETIONS_PER_OWNER:
+                return
+            effects.delete(table, key)

@@ -1,0 +1,125 @@
+"""The two stages that wait for a language model. No other stage waits for them."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from tidemem.inference.lm import LanguageModel, LmUnavailableError
+from tidemem.operators.lm.interests import absorbed, at_random
+from tidemem.operators.lm.presets import READERS, WRITERS
+from tidemem.operators.lm.prompting.page import Toolkit
+from tidemem.operators.lm.ranking import Graded, Need, by_language_model, by_vector
+from tidemem.operators.ranking.rank import tie_salt
+from tidemem.operators.retrieval.history import history_of
+from tidemem.schemas.messages import MemoryJob, Query, Reflection, Rerank
+from tidemem.schemas.methods import Method
+from tidemem.schemas.tables import user_owner
+from tidemem.schemas.wire import Recommendation
+from tidemem.streams.stage import Effects, Send, Topic, Worker
+from tidemem.streams.stages.remember import remember
+
+MOST_RERANKED = 100
+
+
+def reflect(batch: Sequence[Reflection], worker: Worker) -> Effects:
+    """LM_Mem reads the view and returns edits, which go to their owners as proposals."""
+    view, method = worker.view, worker.settings.method
+    if worker.memory_lm is None or method.memory not in WRITERS:
+        return Effects()
+    unseen = {
+        cause.event.key: cause
+        for cause in batch
+        if (user_owner(cause.event.user_id), *cause.event.key) not in view.reflected
+        and not view.forgotten.covers(cause.event.user_id, cause.event.timestamp)
+    }
+    causes = sorted(unseen.values(), key=lambda cause: (cause.event.timestamp, cause.event.key))
+    if view.forgotten.under_way:
+        return Effects([Send(Topic.REFLECTIONS, cause.event.user_id, cause) for cause in causes])
+    if method.memory != "interests":
+        return _written(causes, worker, worker.memory_lm)
+
+    # A chosen event goes round again, until the extractive writer has given it a note.
+    ready = [cause for cause in causes if cause.chosen and absorbed(cause, view)]
+    waiting = [cause for cause in causes if cause.chosen and not absorbed(cause, view)]
+    effects = _written(ready, worker, worker.memory_lm)
+    fresh = [cause for cause in causes if not cause.chosen]
+    if method.choose_by == "random":
+        fresh = [at_random(cause, worker.settings.seed) for cause in fresh]
+    for cause in waiting + worker.allowance.choose(fresh, method.calls_per_event):
+        effects.send(Topic.REFLECTIONS, cause.event.user_id, replace(cause, chosen=True))
+    return effects
+
+
+def _written(causes: Sequence[Reflection], worker: Worker, lm: LanguageModel) -> Effects:
+    write = WRITERS[worker.settings.method.memory]
+    edits = write(causes, _toolkit(worker, lm)) if causes else []
+    return remember([MemoryJob(edit.owner, edits=(edit,)) for edit in edits], worker)
+
+
+def reranked_count(query: Query, method: Method) -> int:
+    return method.shortlist if query.candidates is None else MOST_RERANKED
+
+
+def rerank(batch: Sequence[Rerank], worker: Worker) -> Effects:
+    """If LLM_Rec fails, the online ranker's order goes out, and says that it is a fallback."""
+    era = worker.view.forgotten.era
+    # An order and reasons from before an erasure are made again.
+    effects = Effects(
+        [Send(Topic.QUERIES, r.query.user_id, r.query) for r in batch if r.era != era]
+    )
+    batch = [asked for asked in batch if asked.era == era]
+    try:
+        rankings = _rankings(batch, worker) if batch else []
+    except LmUnavailableError:
+        if not worker.settings.answer_without_lm:
+            raise
+        rankings = [None] * len(batch)
+    for asked, graded in zip(batch, rankings, strict=True):
+        effects.send(Topic.RECOMMENDATIONS, asked.query.user_id, _reordered(asked, graded, worker))
+    return effects
+
+
+def _toolkit(worker: Worker, lm: LanguageModel) -> Toolkit:
+    return Toolkit(worker.view, worker.settings, worker.text_encoder, lm)
+
+
+def _rankings(batch: Sequence[Rerank], worker: Worker) -> list[list[Graded] | None]:
+    if worker.memory_lm is None:
+        return [None] * len(batch)
+    method, needs = worker.settings.method, [_need(asked, worker) for asked in batch]
+    briefings = READERS[method.memory](needs, _toolkit(worker, worker.memory_lm))
+    rank = by_vector if method.ranker == "vector" else by_language_model
+    return rank(needs, briefings, _toolkit(worker, worker.rank_lm or worker.memory_lm))
+
+
+def _need(asked: Rerank, worker: Worker) -> Need:
+    query, settings = asked.query, worker.settings
+    history = history_of(
+        *(worker.view, query.user_id, query.now, query.unobserved),
+        knows_request_time=settings.ranker.knows_request_time,
+    )
+    count = reranked_count(query, settings.method)
+    return Need(
+        history,
+        tuple(item.item_id for item in asked.first.items[:count]),
+        tie_salt(settings.seed, query.user_id, query.trigger),
+        query.instruction,
+        query.with_reasons,
+    )
+
+
+def _reordered(asked: Rerank, graded: list[Graded] | None, worker: Worker) -> Recommendation:
+    first, catalogue = asked.first, worker.view.catalogue
+    if graded is None:
+        items, ranker = list(first.items), "fallback"
+    else:
+        by_id = {item.item_id: item for item in first.items}
+        items = [
+            replace(by_id[g.item_id], score=g.score, reason=g.reason or by_id[g.item_id].reason)
+            for g in graded
+        ]
+        # Those beyond the shortlist follow, on no common scale with it.
+        items += [replace(item, score=-1.0) for item in first.items[len(graded) :]]
+        ranker = worker.settings.method.ranker
+    available = [item for item in items if catalogue.item(item.item_id).available]
+    return replace(first, items=tuple(available[: asked.query.k]), ranker=ranker)
