@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
+from tidemem.schemas.limits import KIND_CHARACTERS
 from tidemem.schemas.settings import Limits
 from tidemem.schemas.wire import DEFAULT_K, DeadLetter, Drift, Recommendation
 
@@ -28,7 +29,7 @@ _Time = Annotated[
 
 
 class Interaction(Struct):
-    """A user had an item. Without an event_id, its user, item and time identify it."""
+    """A user had an item. Without an event_id, its user, item, time and kind identify it."""
 
     user_id: _Id
     item_id: _Id
@@ -36,6 +37,10 @@ class Interaction(Struct):
     event_id: _Id | None = None
     rating: Annotated[float | None, Meta(description="0 means none.")] = None
     text: str | None = None
+    kind: Annotated[
+        Annotated[str, Meta(max_length=KIND_CHARACTERS)] | None,
+        Meta(description="Such as view, cart, purchase or refund. Also read as event_type."),
+    ] = None
 
 
 class Item(Struct):

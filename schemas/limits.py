@@ -4,6 +4,7 @@ MIB = 1 << 20
 
 NESTING = 1024  # orjson's own limit
 TEXT_CHARACTERS = 1_000_000
+KIND_CHARACTERS = 64
 
 ROW_CHARACTERS = 8 * MIB
 ROW_VALUES = 200_000  # more than a record on a topic can hold

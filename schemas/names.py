@@ -22,6 +22,7 @@ _OTHER_NAMES = {
     "purchasetime invoicedate transactiondate ratingdate dateadded tdat",
     "rating": "stars starrating overall ratings userrating reviewrating score",
     "text": "reviewtext review reviewbody comment",
+    "kind": "eventtype",
     "title": "name productname itemname producttitle itemtitle movietitle booktitle",
     "brand": "brandname manufacturer",
     "categories": "category genres genre productcategory categoryname class",

@@ -14,9 +14,9 @@ from uuid import UUID
 from tidemem.schemas.dates import date_readings, parse_date
 from tidemem.schemas.errors import RecordError
 from tidemem.schemas.hashing import stable_id
-from tidemem.schemas.limits import TEXT_CHARACTERS
+from tidemem.schemas.limits import KIND_CHARACTERS, TEXT_CHARACTERS
 from tidemem.schemas.literals import parse_json, parse_python
-from tidemem.schemas.wire import DEFAULT_K, Interaction, Item, Request
+from tidemem.schemas.wire import DEFAULT_K, PURCHASE, Interaction, Item, Request
 
 Fields = Mapping[str, Any]
 
@@ -42,16 +42,32 @@ def parse_interaction(fields: Fields) -> Interaction:
     item_id = parse_id(fields.get("item_id"), "item_id")
     timestamp = parse_time(fields.get("timestamp"), "timestamp")
     event_id, rating, text = fields.get("event_id"), fields.get("rating"), fields.get("text")
+    kind = _kind(fields.get("kind") or fields.get("event_type"))
     return Interaction(
         user_id,
         item_id,
         timestamp,
-        stable_id(user_id, item_id, round(timestamp * 1e6))
+        _derived_id(user_id, item_id, timestamp, kind)
         if _is_blank(event_id)
         else parse_id(event_id, "event_id"),
         None if rating is None else _rating(rating),
         None if text is None else _text(text, "text"),
+        kind,
     )
+
+
+def _derived_id(user_id: str, item_id: str, timestamp: float, kind: str | None) -> str:
+    """A purchase is what an event with no kind is, and so has the same id."""
+    parts = (user_id, item_id, round(timestamp * 1e6))
+    return stable_id(*parts) if kind in (None, PURCHASE) else stable_id(*parts, kind)
+
+
+def _kind(value: object) -> str | None:
+    if value is None or not (kind := _text(value, "kind")):
+        return None
+    if len(kind) > KIND_CHARACTERS:
+        raise RecordError(f"kind has {len(kind):,} characters; the limit is {KIND_CHARACTERS}")
+    return sys.intern(re.sub(r"[\s-]+", "_", kind.casefold()))
 
 
 def parse_item(fields: Fields) -> Item:

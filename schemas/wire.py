@@ -6,6 +6,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 SCHEMA_VERSION = 1
 DEFAULT_K = 10
+PURCHASE = "purchase"
 
 
 class Interaction(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -15,6 +16,7 @@ class Interaction(Struct, frozen=True, gc=False, omit_defaults=True):
     event_id: str
     rating: float | None = None
     text: str | None = None
+    kind: str | None = None
 
 
 class Item(Struct, frozen=True, gc=False, omit_defaults=True):

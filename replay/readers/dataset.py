@@ -38,6 +38,7 @@ _ROWS = pa.schema(
         "timestamp": pa.float64(),
         "event_id": pa.string(),
         "rating": pa.float64(),
+        "kind": pa.string(),
         "text_offset": pa.int64(),
         "text_length": pa.int64(),
         "digest": pa.int64(),
@@ -118,12 +119,14 @@ class Dataset:
     ) -> Iterator[tuple[Interaction, Any]]:
         """Each row of a query over `events`, sorted, with the value of its `label` column."""
         query = f"""
-            SELECT user_id, item_id, timestamp, event_id, rating, text_offset, text_length, label
+            SELECT user_id, item_id, timestamp, event_id, text_offset, text_length,
+                rating, kind, label
             FROM ({source}) ORDER BY {order}"""
-        for user, item, time, event_id, rating, *address, label in self.select(query, parameters):
+        for row in self.select(query, parameters):
+            user, item, time, event_id, *address, rating, kind, label = row
             text = self._texts.read(*address)
             yield (
-                Interaction(sys.intern(user), sys.intern(item), time, event_id, rating, text),
+                Interaction(sys.intern(user), sys.intern(item), time, event_id, rating, text, kind),
                 label,
             )
 
@@ -153,7 +156,7 @@ class Dataset:
         self._database.execute(_DEDUPLICATE)
 
     def _row(self, position: int, seen: Interaction) -> tuple[object, ...]:
-        fields = (seen.user_id, seen.item_id, seen.timestamp, seen.event_id, seen.rating)
+        fields = (seen.user_id, seen.item_id, seen.timestamp, seen.event_id, seen.rating, seen.kind)
         if seen.rating is None and seen.text is None:
             return (position, *fields, 0, 0, _BARE_DIGEST)
         return (position, *fields, *self._texts.add(seen.text), Event.of(seen).digest)
