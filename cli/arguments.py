@@ -8,15 +8,13 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from tidemem.cli import (
-    file_arguments,
-    forget_arguments,
-    live_arguments,
-    lm_arguments,
-    report_arguments,
-    shadow_arguments,
-)
-from tidemem.cli.values import Command, checked, duration, moment, number, whole_from
+from tidemem.cli.commands.forget import flags as forget_arguments
+from tidemem.cli.commands.report import flags as report_arguments
+from tidemem.cli.commands.shadow import flags as shadow_arguments
+from tidemem.cli.flags import files as file_arguments
+from tidemem.cli.flags import kafka as live_arguments
+from tidemem.cli.flags import lm as lm_arguments
+from tidemem.cli.flags.values import Command, checked, duration, moment, number, whole_from
 from tidemem.replay.drift.scenarios import NAMES
 from tidemem.replay.evaluation.options import BASELINES, DRIFT_SYSTEMS, SYSTEMS, Candidates
 from tidemem.schemas.json_schemas import RECORDS

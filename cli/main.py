@@ -17,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # As an exception, termination still removes scratch files and half-written output.
     previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
-        import_module(f"tidemem.cli.commands.{module}").run(arguments)
+        import_module(f"tidemem.cli.commands.{module}.run").run(arguments)
         sys.stdout.flush()
     except InputError as error:
         fail(str(error))

@@ -39,7 +39,7 @@ def tidemem(capsys, monkeypatch, request):
     """Run the command, and return its exit code, output and errors."""
     if not request.node.get_closest_marker("slow"):
         monkeypatch.setattr(
-            "tidemem.cli.commands.replay.SentenceEncoder", lambda name: WordEncoder()
+            "tidemem.cli.commands.replay.run.SentenceEncoder", lambda name: WordEncoder()
         )
 
     def run(*words):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from fakes import WordEncoder
 
-import tidemem.cli.commands.worker
+import tidemem.cli.commands.worker.run
 from tidemem.cli.main import main
 from tidemem.operators.notes.extractive import ExtractiveWriter
 from tidemem.streams.kafka.agents import Agents
@@ -58,8 +58,8 @@ def encoder(name):
 
 
 if __name__ == "__main__":
-    tidemem.cli.commands.worker.SentenceEncoder = encoder
-    tidemem.cli.commands.worker.ExtractiveWriter = StallingWriter
+    tidemem.cli.commands.worker.run.SentenceEncoder = encoder
+    tidemem.cli.commands.worker.run.ExtractiveWriter = StallingWriter
     if fault := os.environ.get("FAULT"):
         plant(*fault.split(":"))
     sys.exit(main(["worker", *sys.argv[1:]]))

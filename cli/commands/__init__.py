@@ -1,1 +1,1 @@
-"""A module for each command."""
+"""A folder for each command: `flags.py` always loads, and `run.py` only when it runs."""

@@ -17,7 +17,9 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def files(tmp_path, monkeypatch):
     """Workers that a replay starts find every vector in its cache, and so load no model."""
-    monkeypatch.setattr("tidemem.cli.commands.replay.SentenceEncoder", lambda name: WordEncoder())
+    monkeypatch.setattr(
+        "tidemem.cli.commands.replay.run.SentenceEncoder", lambda name: WordEncoder()
+    )
     log = write_rows(tmp_path / "log", tasteful_log(users=120))
     return log, "--items", write_rows(tmp_path / "items", shelf())
 
@@ -132,8 +134,10 @@ def test_a_warm_start_begins_with_the_runs_memory(tidemem, files, stack, tmp_pat
 
 
 def test_the_live_demo(tidemem, kafka, monkeypatch):
-    monkeypatch.setattr("tidemem.cli.commands.demo.write_shop", partial(write_shop, customers=30))
-    monkeypatch.setattr("tidemem.cli.live_demo._DAYS_A_SECOND", 100)
+    monkeypatch.setattr(
+        "tidemem.cli.commands.demo.run.write_shop", partial(write_shop, customers=30)
+    )
+    monkeypatch.setattr("tidemem.cli.commands.demo.live._DAYS_A_SECOND", 100)
     code, out, _ = tidemem("demo", "--kafka", kafka, "--workers=1")
     assert code == 0
     assert "after customer-001-" in out

@@ -25,7 +25,9 @@ PATIENCE_MS = 120_000
 
 @pytest.fixture
 def open_report(tidemem, tmp_path, monkeypatch):
-    monkeypatch.setattr("tidemem.cli.commands.replay.SentenceEncoder", lambda name: WordEncoder())
+    monkeypatch.setattr(
+        "tidemem.cli.commands.replay.run.SentenceEncoder", lambda name: WordEncoder()
+    )
     chromium = next(filter(None, map(shutil.which, BROWSERS)), None)
     assert chromium, f"these tests need one of {BROWSERS} on PATH"
     file, faults, requests = tmp_path / "report.html", [], []

@@ -20,7 +20,9 @@ pytestmark = pytest.mark.slow
 
 
 def test_each_method_on_a_real_llama_cpp_server(tidemem, tmp_path, monkeypatch):
-    monkeypatch.setattr("tidemem.cli.commands.replay.SentenceEncoder", lambda name: WordEncoder())
+    monkeypatch.setattr(
+        "tidemem.cli.commands.replay.run.SentenceEncoder", lambda name: WordEncoder()
+    )
     log = [event(user, f"tea{n}", n) for user in ("ann", "bob") for n in range(3)]
     files = (
         write_rows(tmp_path / "log", log),

@@ -1,0 +1,145 @@
+"""`tidemem replay`"""
+
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tidemem.cli.display.lm_results import show_estimate
+from tidemem.cli.display.results import show_results, show_slices
+from tidemem.cli.display.terminal import command_line, plain, progress_bar, show, show_json, warn
+from tidemem.cli.resources.cluster import with_cluster
+from tidemem.cli.resources.datasets import dataset_of
+from tidemem.cli.resources.models import models_of
+from tidemem.cli.resources.workers import private_deployment
+from tidemem.inference.cache import CachedEncoder, cache_folder
+from tidemem.inference.encoder import SentenceEncoder
+from tidemem.inference.models import Models
+from tidemem.replay.drift.scenarios import Scenario
+from tidemem.replay.evaluation.options import Options
+from tidemem.replay.papers.estimate import estimate
+from tidemem.replay.papers.instructions import read_instructions
+from tidemem.replay.progress import Progress
+from tidemem.replay.readers.dataset import Dataset
+from tidemem.replay.run import Replay, replay
+from tidemem.replay.runs.checkpoints import Checkpoints
+from tidemem.replay.runs.run_folder import check_destination, save_run
+from tidemem.schemas.errors import InputError
+from tidemem.schemas.prompts import load_prompts
+from tidemem.schemas.rules import load_rules
+from tidemem.schemas.settings import Settings
+from tidemem.streams.kafka.cluster import Cluster
+
+
+def run(arguments: Namespace) -> None:
+    if (done := replay_as_flagged(arguments, options_of(arguments))) is None:
+        return
+    if arguments.json:
+        show_json(done.results)
+        return
+    show_results(done.results)
+    show_ending(done, arguments.out)
+
+
+def show_ending(done: Replay, out: Path | None) -> None:
+    if done.options.slices:
+        show_slices(done.results)
+    if out:
+        show("", plain(f"Saved to {out}. Draw it:"))
+        show(command_line("report", out, "--html", f"{out}.html"))
+    if out and done.view:
+        user_id = done.outcome.events[-1].user_id if done.outcome.events else "USER"
+        escape = ["--"] * user_id.startswith("-")
+        show("See what it remembers of a user:", command_line("explain", out, *escape, user_id))
+
+
+def options_of(arguments: Namespace, scenario: Scenario | None = None) -> Options:
+    """Each option that the command has a flag for."""
+    flags: dict[str, Any] = vars(arguments) | {
+        "scenario": scenario,
+        "changes": tuple(arguments.set),
+    }
+    return Options(**{name: flags[name] for name in Options.__struct_fields__ if name in flags})
+
+
+def replay_as_flagged(arguments: Namespace, options: Options) -> Replay | None:
+    """None after a dry run, which prints its own result."""
+    rules, prompts = load_rules(arguments.rules), load_prompts(arguments.prompts)
+    settings = Settings(arguments.seed, arguments.encoder, rules, prompts=prompts)
+    if arguments.dry_run:
+        _dry_run(arguments, options, settings)
+        return None
+    if arguments.resume and (arguments.out is None or arguments.kafka is not None):
+        raise InputError("--resume finishes a replay that had --out RUN, and no --kafka")
+    if arguments.kafka is not None:
+        methods = options.methods()
+        if arguments.lm or not methods:
+            raise InputError("--kafka replays the tidemem system, with no --lm; drop one of them")
+        if len(methods) > 1 and arguments.prefix is not None:
+            raise InputError("--prefix keeps the topics of one memory; name one in --systems")
+        with_cluster(arguments, Cluster.refresh)  # a wrong address is told before a log is read
+    open_log = partial(dataset_of, arguments, only_logged_items=options.only_logged_items)
+    return replay_files(open_log, options, settings, arguments.out, arguments.replace, arguments)
+
+
+def replay_files(
+    open_log: Callable[[Progress], AbstractContextManager[Dataset]],
+    options: Options,
+    settings: Settings,
+    out: Path | None,
+    replace: bool,
+    flags: Namespace | None = None,
+) -> Replay:
+    if out:
+        check_destination(out, replace=replace)
+    models = models_of(flags, cache_folder()) if flags else Models()
+    options.check_models(has_lm=models.memory is not None)
+    instructions = read_instructions(getattr(flags, "instructions", None))
+    encoder = CachedEncoder(SentenceEncoder(settings.encoder), cache_folder())
+    with (
+        progress_bar() as progress,
+        open_log(progress) as dataset,
+    ):
+        # Told now, while the user can still stop and mend the files, or save their money.
+        warn(told := dataset.warnings())
+        if models.memory:
+            costs = estimate(dataset, options, settings, judged=models.judge is not None).values()
+            most = min(sum(cost.calls for cost in costs), options.budget.calls or 2**63)
+            progress(f"Expect up to {most:,} calls; --users and --budget make fewer", None)
+        deploy = checkpoints = None
+        if flags and flags.kafka is not None:
+            deploy = partial(private_deployment, flags, progress=progress)
+        elif flags and out:
+            checkpoints = Checkpoints(out, resume=flags.resume, warn=lambda text: warn([text]))
+        with _resumable(checkpoints):
+            given = (dataset, options, settings, encoder, progress)
+            done = replay(*given, deploy, models, instructions, checkpoints)
+            if out:
+                progress("Saving the run", None)
+                save_run(out, done, dataset, replace=replace)
+    warn(warning for warning in done.results.warnings if warning not in told)
+    return done
+
+
+@contextmanager
+def _resumable(checkpoints: Checkpoints | None) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        if checkpoints and checkpoints.is_current:
+            warn([f"Add --resume to the same command to carry on from {checkpoints.path}."])
+        raise
+    if checkpoints:
+        checkpoints.discard()
+
+
+def _dry_run(arguments: Namespace, options: Options, settings: Settings) -> None:
+    with (
+        progress_bar() as progress,
+        dataset_of(arguments, progress) as dataset,
+    ):
+        warn(dataset.warnings())
+        costs = estimate(dataset, options, settings, judged=bool(getattr(arguments, "judge", None)))
+    show_estimate(costs, as_json=arguments.json)

@@ -1,0 +1,37 @@
+"""`tidemem status`"""
+
+from argparse import Namespace
+
+from rich import box
+from rich.table import Column, Table
+
+from tidemem.cli.display.terminal import counted, plain, show, show_json
+from tidemem.cli.resources.cluster import with_cluster
+from tidemem.streams.kafka.status import Status, read_status
+
+
+def run(arguments: Namespace) -> None:
+    (show_json if arguments.json else show_status)(with_cluster(arguments, read_status))
+
+
+def show_status(status: Status) -> None:
+    table = Table(
+        "topic",
+        Column("waiting", justify="right"),
+        Column("oldest", justify="right"),
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+        pad_edge=False,
+    )
+    for topic, lag in status.lag.items():
+        table.add_row(topic, f"{lag.records:,}", f"{lag.seconds:,.1f} s" if lag.records else "")
+    memory = (
+        f"Memory: {counted(status.memory_backlog, 'update')} waiting, "
+        f"{status.memory_staleness_seconds:,.1f} s stale."
+    )
+    show(
+        plain(counted(status.workers, "worker"), "bold" if status.workers else "bold red"),
+        *("", table, ""),
+        plain(memory),
+        plain(f"{counted(status.dead_letters, 'dead letter')} not yet retried."),
+    )

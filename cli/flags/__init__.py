@@ -1,0 +1,1 @@
+"""The groups of flags that several commands share. Nothing here loads a heavy library."""

@@ -1,0 +1,1 @@
+"""What flags name, opened: a dataset, a memory, language models, a cluster, workers."""

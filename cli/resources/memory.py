@@ -1,0 +1,40 @@
+"""The memory that `recommend` and `explain` read: a run's, or the live one."""
+
+from argparse import Namespace
+from dataclasses import dataclass
+
+from tidemem.cli.display.terminal import progress_bar
+from tidemem.cli.resources.cluster import with_cluster
+from tidemem.operators.explain.explanation import writers_of
+from tidemem.replay.runs.saved_run import open_memory
+from tidemem.schemas.settings import Settings
+from tidemem.state.view import View
+from tidemem.streams.kafka.cluster import Cluster
+from tidemem.streams.kafka.manifest import require_manifest
+from tidemem.streams.kafka.replica import read_view
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    name: str
+    view: View
+    settings: Settings
+    writer: str
+
+
+def memory_of(arguments: Namespace) -> Memory:
+    if arguments.kafka is not None:
+        return _live(arguments)
+    saved = open_memory(arguments.run)
+    return Memory(str(arguments.run), saved.view, saved.settings, saved.summary.writer)
+
+
+def _live(arguments: Namespace) -> Memory:
+    async def read(cluster: Cluster) -> Memory:
+        manifest = await require_manifest(cluster)
+        with progress_bar() as progress:
+            advance = progress("Reading the changelog", None)
+            view = await read_view(cluster, manifest.dimension, advance)
+        return Memory("the live memory", view, manifest.settings, writers_of(view))
+
+    return with_cluster(arguments, read)

@@ -1,0 +1,79 @@
+"""A deployment of a command's own: new topics, and worker processes that end with it."""
+
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import IO
+
+from msgspec.structs import replace
+
+from tidemem.cli.resources.cluster import connection_of
+from tidemem.replay.progress import Progress
+from tidemem.schemas.errors import InputError
+from tidemem.schemas.settings import DEFAULT_WORKERS, Settings
+from tidemem.streams.kafka.deployment import begin
+from tidemem.streams.kafka.manifest import require_manifest, write_manifest
+from tidemem.streams.kafka.remote import RemoteRuntime, open_remote
+from tidemem.streams.kafka.topics import ALL, delete_topics, ensure_topics
+
+_SHOWN_LOG_BYTES = 2000
+
+
+@contextmanager
+def private_deployment(
+    arguments: Namespace, settings: Settings, dimension: int, progress: Progress
+) -> Iterator[RemoteRuntime]:
+    """The topics are deleted afterwards, unless the user named their prefix."""
+    connection = connection_of(arguments, f"tidemem-{arguments.command}-{secrets.token_hex(4)}.")
+    processes: list[tuple[subprocess.Popen[bytes], IO[bytes]]] = []
+
+    def check() -> None:
+        for process, log in processes:
+            if process.poll() is not None:
+                log.seek(0)
+                ending = log.read()[-_SHOWN_LOG_BYTES:].decode(errors="replace").strip()
+                raise InputError(f"a worker exited with status {process.returncode}: {ending}")
+
+    with open_remote(connection, check) as runtime, ExitStack() as cleanup:
+        cluster = runtime.cluster
+        if taken := [topic for topic in ALL if topic in cluster.partition_counts]:
+            raise InputError(
+                f"the topic {cluster.name(taken[0])} exists, and `{arguments.command}` needs "
+                "topics of its own; leave --prefix out, or choose a new one"
+            )
+        if arguments.prefix is None:
+            cleanup.callback(lambda: runtime.run(delete_topics(cluster)))
+        runtime.run(ensure_topics(cluster, partitions=arguments.partitions))
+        runtime.run(begin(cluster, settings, dimension))
+
+        count = arguments.workers or DEFAULT_WORKERS
+        progress(f"Starting workers on {connection.prefix}*", None)
+        for _ in range(count):
+            log = cleanup.enter_context(tempfile.TemporaryFile("a+b"))
+            process = cleanup.enter_context(_worker(arguments, connection.prefix, count, log))
+            processes.append((process, log))
+        for process, _ in processes:
+            cleanup.callback(process.terminate)  # all at once, before any is waited for
+        runtime.await_workers(count)
+        yield runtime
+        if arguments.prefix is not None:  # so that the user's own workers can carry on from here
+            manifest = runtime.run(require_manifest(cluster))
+            runtime.run(write_manifest(cluster, replace(manifest, settings=settings.for_live())))
+
+
+def _worker(
+    arguments: Namespace, prefix: str, count: int, log: IO[bytes]
+) -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-P", "-m", "tidemem.cli", "worker", "--kafka", arguments.kafka]
+    command += [f"--prefix={prefix}", "--port=0", "--linger=0", "--stop-with-stdin"]
+    command += [f"--config={arguments.config}"] if arguments.config else []
+    # Idle OpenMP threads spin, and would take the cores that the other workers need.
+    threads = {"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // count, 1))}
+    return subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=threads | os.environ
+    )
