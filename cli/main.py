@@ -4,20 +4,18 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 
-from tidemem.cli.arguments import parse
+from tidemem.cli.arguments import command_module, parse
 from tidemem.cli.display.terminal import fail
 from tidemem.schemas.errors import InputError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(sys.argv[1:] if argv is None else argv)
-    module = arguments.command.replace("-", "_")
     # As an exception, termination still removes scratch files and half-written output.
     previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
-        import_module(f"tidemem.cli.commands.{module}.run").run(arguments)
+        command_module(arguments.command, "run").run(arguments)
         sys.stdout.flush()
     except InputError as error:
         fail(str(error))

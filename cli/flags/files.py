@@ -76,6 +76,14 @@ def files(command: ArgumentParser) -> None:
     )
 
 
+def only_logged_items(add: Callable[..., object]) -> None:
+    add(
+        "--only-logged-items",
+        action="store_true",
+        help="leave out of the catalogue the items that the log never mentions",
+    )
+
+
 def _columns(fields: Sequence[str]) -> Callable[[str], dict[str, str]]:
     def columns(text: str) -> dict[str, str]:
         found: dict[str, str] = {}

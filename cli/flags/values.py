@@ -1,7 +1,7 @@
 """Parsers for the values of flags."""
 
 import re
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentTypeError
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -11,8 +11,6 @@ from tidemem.schemas.settings import DAY
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": DAY}
 
 _T = TypeVar("_T")
-
-Command = tuple[str, str, Callable[[ArgumentParser], None]]  # its name, summary and flags
 
 
 def checked(parse: Callable[[str], _T]) -> Callable[[str], _T]:
@@ -34,6 +32,10 @@ def whole_from(least: int, most: int | None = None) -> Callable[[str], int]:
         return int(text)
 
     return whole
+
+
+def names(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name.strip() for name in text.split(",")))
 
 
 def duration(text: str) -> float:

@@ -1,4 +1,4 @@
-"""`tidemem compare`"""
+"""Runs `tidemem compare`."""
 
 from argparse import Namespace
 from collections.abc import Sequence

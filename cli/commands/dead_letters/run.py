@@ -1,4 +1,4 @@
-"""`tidemem dead-letters`"""
+"""Runs `tidemem dead-letters`."""
 
 from argparse import Namespace
 

@@ -1,4 +1,4 @@
-"""`tidemem demo`"""
+"""Runs `tidemem demo`."""
 
 import tempfile
 from argparse import Namespace

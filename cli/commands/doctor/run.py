@@ -1,4 +1,4 @@
-"""`tidemem doctor`"""
+"""Runs `tidemem doctor`."""
 
 import asyncio
 import platform

@@ -1,4 +1,4 @@
-"""`tidemem drift`"""
+"""Runs `tidemem drift`."""
 
 from argparse import Namespace
 

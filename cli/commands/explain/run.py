@@ -1,4 +1,4 @@
-"""`tidemem explain`"""
+"""Runs `tidemem explain`."""
 
 from argparse import Namespace
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`tidemem fetch`"""
+"""Runs `tidemem fetch`."""
 
 from argparse import Namespace
 

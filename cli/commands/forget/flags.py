@@ -1,21 +1,17 @@
 """The flags of `tidemem forget`."""
 
 from argparse import ArgumentParser
-from functools import partial
 from pathlib import Path
 
-from tidemem.cli.flags import kafka as live_arguments
-from tidemem.cli.flags.values import Command, checked, moment, user_id
+from tidemem.cli.flags import kafka, output
+from tidemem.cli.flags.values import checked, moment, user_id
+
+SUMMARY = "erase a user, and all that their events fed, from a run or live memory"
 
 
-def commands(*, live: bool) -> tuple[Command, ...]:
-    summary = "erase a user, and all that their events fed, from a run or live memory"
-    return (("forget", summary, partial(_forget, live=live)),)
-
-
-def _forget(command: ArgumentParser, *, live: bool) -> None:
+def add_flags(command: ArgumentParser, *, live: bool) -> None:
     add = command.add_argument
-    live_arguments.broker(command, "erase from the live memory, and leave RUN out")
+    kafka.broker(command, "erase from the live memory, and leave RUN out")
     if not live:
         add("run", metavar="RUN", type=Path, help="a folder written by `replay --out`")
     add(
@@ -31,4 +27,4 @@ def _forget(command: ArgumentParser, *, live: bool) -> None:
         help="also refuse their events dated up to this Unix or ISO 8601 time "
         "(default: the memory's present, in event time)",
     )
-    live_arguments.json_flag(command)
+    output.json_flag(command)

@@ -1,4 +1,4 @@
-"""`tidemem forget`"""
+"""Runs `tidemem forget`."""
 
 from argparse import Namespace
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""`tidemem paper`"""
+"""Runs `tidemem paper`."""
 
 from argparse import Namespace
 

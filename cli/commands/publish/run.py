@@ -1,4 +1,4 @@
-"""`tidemem publish`"""
+"""Runs `tidemem publish`."""
 
 from argparse import Namespace
 

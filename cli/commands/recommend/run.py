@@ -1,4 +1,4 @@
-"""`tidemem recommend`"""
+"""Runs `tidemem recommend`."""
 
 from argparse import Namespace
 

@@ -1,4 +1,4 @@
-"""`tidemem replay`"""
+"""Runs `tidemem replay`."""
 
 from argparse import Namespace
 from collections.abc import Callable, Iterator

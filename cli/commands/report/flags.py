@@ -1,16 +1,17 @@
-"""The flags of the commands that read finished runs."""
+"""The flags of `tidemem report`."""
 
 from argparse import ArgumentParser
 from pathlib import Path
 
-from tidemem.cli.flags.kafka import json_flag
-from tidemem.cli.flags.values import Command, whole_from
+from tidemem.cli.flags import memory
+from tidemem.cli.flags.values import whole_from
 
+SUMMARY = "draw runs as one HTML page that works offline"
 SAMPLED_USERS = 12
 
 
-def _report(command: ArgumentParser) -> None:
-    _runs(command)
+def add_flags(command: ArgumentParser) -> None:
+    memory.runs(command)
     command.add_argument("--html", metavar="FILE", type=Path, required=True, help="where to write")
     add = command.add_argument_group("memory explorer, of the first run with a memory").add_argument
     add(
@@ -21,23 +22,3 @@ def _report(command: ArgumentParser) -> None:
         help="how many to sample; 0 is quicker, and shows nobody's data (default: %(default)s)",
     )
     add("--user", metavar="ID", action="append", default=[], help="show this user too; repeatable")
-
-
-def _compare(command: ArgumentParser) -> None:
-    _runs(command)
-    command.add_argument(
-        "--system",
-        metavar="NAME",
-        help="within a run, the one to set against the others (default: tidemem, or the first)",
-    )
-    json_flag(command)
-
-
-def _runs(command: ArgumentParser) -> None:
-    command.add_argument("runs", metavar="RUN", type=Path, nargs="+", help="a folder from --out")
-
-
-COMMANDS: tuple[Command, ...] = (
-    ("report", "draw runs as one HTML page that works offline", _report),
-    ("compare", "print paired differences between systems, and between runs", _compare),
-)

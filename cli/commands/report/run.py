@@ -1,4 +1,4 @@
-"""`tidemem report`"""
+"""Runs `tidemem report`."""
 
 from argparse import Namespace
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`tidemem rules`"""
+"""Runs `tidemem rules`."""
 
 import sys
 from argparse import Namespace

@@ -1,4 +1,4 @@
-"""`tidemem schema`"""
+"""Runs `tidemem schema`."""
 
 import sys
 from argparse import Namespace

@@ -1,17 +1,17 @@
-"""The flags of the commands that only look on: `shadow` and `doctor`."""
+"""The flags of `tidemem shadow`."""
 
 from argparse import ArgumentParser
 from pathlib import Path
 
-from tidemem.cli.flags import kafka as live_arguments
-from tidemem.cli.flags import lm as lm_arguments
-from tidemem.cli.flags.values import Command, checked, moment, number, whole_from
+from tidemem.cli.flags import kafka, lm, output
+from tidemem.cli.flags.values import checked, moment, names, number, whole_from
 from tidemem.replay.evaluation.options import SYSTEMS
-from tidemem.schemas.settings import DEFAULT_ENCODER
+
+SUMMARY = "score several settings on a live topic, and write nothing to Kafka"
 
 
-def _shadow(command: ArgumentParser) -> None:
-    live_arguments.broker(command)
+def add_flags(command: ArgumentParser) -> None:
+    kafka.broker(command)
     add = command.add_argument_group("what it reads").add_argument
     add("--topic", metavar="NAME", help="the interactions topic's whole name, in place of --prefix")
     add("--items-topic", metavar="NAME", help="the items topic's whole name")
@@ -28,7 +28,7 @@ def _shadow(command: ArgumentParser) -> None:
     add(
         "--systems",
         metavar="A,B",
-        type=lambda text: tuple(dict.fromkeys(name.strip() for name in text.split(","))),
+        type=names,
         help=f"default: {', '.join(SYSTEMS)}, and all that --settings names",
     )
     add("--settings", metavar="FILE", type=Path, help="named settings to compare, as TOML")
@@ -39,7 +39,7 @@ def _shadow(command: ArgumentParser) -> None:
     )
     add("--encoder", metavar="MODEL", help="a sentence-transformers model or folder")
     add("--seed", metavar="N", type=whole_from(0), default=0, help="default: 0")
-    lm_arguments.methods(command)
+    lm.methods(command)
 
     add = command.add_argument_group("results").add_argument
     add(
@@ -63,18 +63,4 @@ def _shadow(command: ArgumentParser) -> None:
         action="store_true",
         help="stop at the end of what the topic holds now; by default it is all scored",
     )
-    live_arguments.json_flag(command)
-
-
-def _doctor(command: ArgumentParser) -> None:
-    live_arguments.broker(command, "check this broker too")
-    add = command.add_argument
-    add("--lm", metavar="URL|MODEL", help="check this language model too")
-    add("--encoder", metavar="MODEL", default=DEFAULT_ENCODER, help="default: %(default)s")
-    live_arguments.json_flag(command)
-
-
-COMMANDS: tuple[Command, ...] = (
-    ("shadow", "score several settings on a live topic, and write nothing to Kafka", _shadow),
-    ("doctor", "check the devices, index and encoder, and any broker or model named", _doctor),
-)
+    output.json_flag(command)

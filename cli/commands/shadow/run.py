@@ -1,4 +1,4 @@
-"""`tidemem shadow`"""
+"""Runs `tidemem shadow`."""
 
 import asyncio
 import logging

@@ -1,4 +1,4 @@
-"""`tidemem status`"""
+"""Runs `tidemem status`."""
 
 from argparse import Namespace
 

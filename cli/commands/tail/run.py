@@ -1,4 +1,4 @@
-"""`tidemem tail`"""
+"""Runs `tidemem tail`."""
 
 import sys
 from argparse import Namespace

@@ -1,4 +1,4 @@
-"""`tidemem validate`"""
+"""Runs `tidemem validate`."""
 
 from argparse import Namespace
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""`tidemem warm-start`"""
+"""Runs `tidemem warm-start`."""
 
 from argparse import Namespace
 

@@ -1,4 +1,4 @@
-"""`tidemem worker`"""
+"""Runs `tidemem worker`."""
 
 import asyncio
 import gc

@@ -1,0 +1,27 @@
+"""The flags of `tidemem replay`."""
+
+from argparse import ArgumentParser
+
+from tidemem.cli.flags import files, kafka, lm, memory, output, scoring
+from tidemem.cli.flags.values import checked, moment
+from tidemem.replay.evaluation.options import SYSTEMS
+
+SUMMARY = "feed a log through the pipeline, and score it beside baselines"
+
+
+def add_flags(command: ArgumentParser) -> None:
+    files.files(command)
+    output.json_flag(command)
+    output.run_folder(command)
+    add = command.add_argument_group("scoring").add_argument
+    add("--protocol", choices=("stream", "loo"), default="stream", help="default: stream")
+    add(
+        "--score-from",
+        metavar="TIME",
+        type=checked(moment),
+        help="Unix time or ISO 8601 (default: the last 20%% of events)",
+    )
+    scoring.systems(add, SYSTEMS)
+    memory.settings(command)
+    lm.experiment(command)
+    kafka.own_workers(command, "replay through workers on this broker")
