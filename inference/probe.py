@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -33,11 +34,14 @@ class _Ready(msgspec.Struct):
 
 def probe_devices() -> tuple[Finding, bool]:
     """And whether there is a CUDA device that torch can use."""
-    try:
-        import torch
-    except (ImportError, OSError) as error:
-        cure = "Run `pip install --force-reinstall torch`."
-        return Finding("problem", f"torch does not load: {error}. {cure}"), False
+    for library in ("numba", "torch"):
+        try:
+            import_module(library)
+        except (ImportError, OSError) as error:
+            cure = f"Run `pip install --force-reinstall {library}`."
+            return Finding("problem", f"{library} does not load: {error}. {cure}"), False
+    import torch
+
     found = f"torch {torch.__version__}; CPU cores: {cores()}"
     if torch.cuda.is_available():
         cards = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))

@@ -1,15 +1,16 @@
 """Linking in a large memory while notes change, beside exact FAISS search on one core.
 
-    TIDEMEM_DATA=/path/to/data .venv/bin/python benchmarks/speed/linking.py [NOTES]
+    TIDEMEM_DATA=/path/to/data .venv/bin/python benchmarks/speed/linking.py [NOTES ...]
 
 The notes are generated from real embeddings: each is the mean of two to four items that one user of
 Beauty or Yelp had. In each batch the new and changed notes are searched for and then put, and
 others are removed. Our time includes those changes and the index's upkeep; the exact side's is its
 searches alone. A hit is right if it is as similar as the true 20th. Times are CPU time.
 
-With CUDA, the GPU indexes are reported too, in wall time. A million notes take 4 GB.
+With CUDA, the GPU indexes are reported too, in wall time. A million notes take 6 GB.
 """
 
+import itertools
 import os
 import sys
 import time
@@ -29,7 +30,7 @@ from tidemem.state.index.vector_index import VectorIndex, best_device
 from tidemem.state.vectors import pack, unit
 
 LOGS = ("beauty-2014", "yelp-2019")
-NOTES, K = 1_000_000, 20
+SIZES, K, RECALL = (5_000, 20_000, 200_000, 1_000_000), 20, 0.95
 FILLED_AT_ONCE = 1000  # a worker's largest batch
 CHANGED, REPLACED = 400, 100  # in a batch; a replaced note is removed, and a new one put
 BATCHES, CHECKED_EVERY = 40, 10
@@ -39,16 +40,18 @@ TIMES = "\N{MULTIPLICATION SIGN}"
 class Histories:
     def __init__(self):
         encoder = CachedEncoder(SentenceEncoder(DEFAULT_ENCODER), cache_folder())
-        texts, users, items = [], [], []
+        texts, users, items, ends = [], [], [], []
         for log in LOGS:
             folder = Path(os.environ["TIDEMEM_DATA"]) / log
             with open_dataset(folder / "interactions.parquet", folder / "items.parquet") as dataset:
                 numbers = {item.item_id: n for n, item in enumerate(dataset.items, len(texts))}
                 texts += map(item_text, dataset.items)
+            ends.append(len(texts))
             events = pq.read_table(folder / "interactions.parquet").to_pydict()
             users += [f"{log} {user}" for user in events["user_id"]]
             items += [numbers[item] for item in events["item_id"]]
         self.vectors = encoder.encode(texts)
+        self.catalogues = dict(zip(LOGS, np.split(self.vectors, ends[:-1]), strict=True))
         _, self.users, self.counts = np.unique(users, return_inverse=True, return_counts=True)
         self.items = np.array(items)[np.argsort(self.users, kind="stable")]
         self.starts = self.counts.cumsum() - self.counts
@@ -62,11 +65,33 @@ class Histories:
         return users, unit(sum(self.an_item_of(users, rng) * (at < sizes) for at in range(4)))
 
 
-def measure(size: int = NOTES) -> list[dict]:
+def measure(sizes=SIZES) -> list[dict]:
     histories = Histories()
     devices = dict.fromkeys(["cpu", best_device(), *(["torch-cuda"] if torch_has_cuda() else [])])
     with threadpool_limits(1):
-        return [row for device in devices for row in on(device, size, histories)]
+        rows = [whole_catalogue(*named) for named in histories.catalogues.items()]
+        for device, size in itertools.product(devices, sizes):
+            rows += on(device, size, histories)
+    return rows
+
+
+def whole_catalogue(log, vectors):
+    """As at the start of a replay: one batch builds the index, and searches it for every item."""
+    index, began = VectorIndex(vectors.shape[1], "cpu"), time.process_time()
+    for row, vector in enumerate(vectors):
+        index.put(str(row), pack(vector))
+    found = index.nearest(vectors, K)
+    ours, began = time.process_time() - began, time.process_time()
+    best, _ = faiss.knn(vectors, vectors, K, faiss.METRIC_INNER_PRODUCT)
+    exact, recall = time.process_time() - began, np.mean(found.similarities >= best[:, -1:])
+    return {
+        "what": f"Linking the {len(vectors):,} items of {log} in one batch",
+        "ours": f"{ours:.1f} s",
+        "beside": f"exact FAISS on a core, {exact:.1f} s",
+        "result": f"{exact / ours:.1f}{TIMES} at recall@{K} {recall:.3f}",
+        "target": f"recall {RECALL}",
+        "met": bool(recall >= RECALL),
+    }
 
 
 def on(device, size, histories):
@@ -113,17 +138,17 @@ def on(device, size, histories):
 
     ours, beside = (1000 * np.mean(s) / len(rows) for s in (np.add(searching, changing), exact))
     recall, share = np.mean(right), sum(changing) / (sum(changing) + sum(searching))
-    has_target = device == "cpu" and size == NOTES
+    speedup = 10 if device == "cpu" and size >= SIZES[-1] else 0
     yield {
         "what": f"Linking at {size:,} notes, {index.name}",
         "ours": f"{ours:.2f} ms a note, {share:.0%} of it for changes",
-        "beside": f"exact FAISS on a core, {beside:.1f} ms",
+        "beside": f"exact FAISS on a core, {beside:.2f} ms",
         "result": f"{beside / ours:.1f}{TIMES} at recall@{K} {recall:.3f}",
-        "target": f"10{TIMES} at 0.95" if has_target else None,
-        "met": bool(beside >= 10 * ours and recall >= 0.95) if has_target else None,
+        "target": f"{speedup}{TIMES} at {RECALL}" if speedup else f"recall {RECALL}",
+        "met": bool(beside >= speedup * ours and recall >= RECALL),
     }
     yield {
-        "what": f"Longest upkeep of a batch, {index.name}",
+        "what": f"Longest upkeep of a batch at {size:,} notes, {index.name}",
         "ours": f"{max(changing):.2f} s at full size; {max(filling):.1f} s while filling",
         "beside": "",
         "result": f"filled in {sum(filling):.0f} s",
@@ -133,5 +158,5 @@ def on(device, size, histories):
 
 
 if __name__ == "__main__":
-    for row in measure(*map(int, sys.argv[1:])):
+    for row in measure([*map(int, sys.argv[1:])] or SIZES):
         print(" | ".join(map(str, row.values())))

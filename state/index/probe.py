@@ -6,10 +6,7 @@ from tidemem.schemas.findings import Finding
 
 _FAISS_PACKAGES = ("faiss-cpu", "faiss-gpu")
 _DIMENSION = 32
-_CURES = {
-    "Numba": "Run `pip install --force-reinstall numba`.",
-    "torch": "Reinstall torch, or set CUDA_VISIBLE_DEVICES to nothing, to search on the CPU.",
-}
+_TORCH_CURE = "Reinstall torch, or set CUDA_VISIBLE_DEVICES to nothing, to search on the CPU."
 
 
 def probe_index(*, has_cuda: bool) -> Finding:
@@ -18,12 +15,11 @@ def probe_index(*, has_cuda: bool) -> Finding:
     cure = f"Run `pip uninstall faiss-cpu faiss-gpu`, then `pip install {wanted}`."
     if len(installed) > 1:
         return Finding("problem", f"faiss-cpu and faiss-gpu overwrite each other's files. {cure}")
-    library, cures = "FAISS", {"FAISS": cure, **_CURES}
+    library, cures = "FAISS", {"FAISS": cure, "torch": _TORCH_CURE}
     try:
         # Imported here and in turn, so that a broken one is a finding under its own name.
         import faiss
 
-        library = "Numba"
         from tidemem.state.index.vector_index import VectorIndex, best_device
         from tidemem.state.vectors import id_vector, pack
 

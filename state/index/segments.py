@@ -41,7 +41,7 @@ class Segments:
         self._rebuild([segment for segment in self._segments if segment.slots.is_worn()][:1])
         self._append(keys)
 
-    def remove(self, key: str, vector: bytes) -> None:
+    def remove(self, key: str) -> None:
         for segment in self._segments:
             segment.slots.discard(key)
 

@@ -29,7 +29,7 @@ class Store(Protocol):
     def add(self, keys: list[str]) -> None:
         """Called before every search, with the keys that it lacks. It may do its upkeep now."""
 
-    def remove(self, key: str, vector: bytes) -> None:
+    def remove(self, key: str) -> None:
         """One that it holds."""
 
     def purge(self) -> None:

@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 import faiss
 
 from tidemem.state.devices import torch_has_cuda
-from tidemem.state.index.cells import Cells
 from tidemem.state.index.gpu import FaissGpuFlat, TorchFlat
 from tidemem.state.index.inverted_lists import InvertedLists
 from tidemem.state.index.segments import Segments
@@ -16,10 +15,8 @@ from tidemem.state.vectors import Floats
 
 Device = Literal["cpu", "gpu", "torch-cuda", "torch-cpu"]  # the first two are FAISS's
 
-_CELLS_ABOVE = 200_000
 _STORES: dict[str, Callable[[int, Mapping[str, bytes]], Store]] = {
     "faiss-cpu": InvertedLists,
-    "cells-cpu": Cells,
     "faiss-gpu": partial(Segments, new_flat=FaissGpuFlat),
     "torch-cuda": partial(Segments, new_flat=partial(TorchFlat, device="cuda")),
     "torch-cpu": partial(Segments, new_flat=partial(TorchFlat, device="cpu")),
@@ -39,7 +36,7 @@ class IndexState(NamedTuple):
     keys: list[str | None]
     designed_for: int
     serialized: bytes
-    name: str = "faiss-cpu"
+    name: str
 
 
 def best_device() -> Device:
@@ -58,7 +55,8 @@ class VectorIndex:
         self._dimension = dimension
         self._vectors: dict[str, bytes] = {}
         self._pending: dict[str, None] = {}
-        self._use(f"faiss-{device}" if device in ("cpu", "gpu") else device)
+        self.name = f"faiss-{device}" if device in ("cpu", "gpu") else device
+        self._store = _STORES[self.name](dimension, self._vectors)
 
     def __len__(self) -> int:
         return len(self._vectors)
@@ -74,7 +72,7 @@ class VectorIndex:
         if key in self._pending:
             del self._pending[key]
         elif vector is not None:
-            self._store.remove(key, vector)
+            self._store.remove(key)
 
     def purge(self) -> None:
         """Let go of removed vectors now, and of centroids that were computed from them."""
@@ -92,8 +90,6 @@ class VectorIndex:
         """The same as arrays, for large batches."""
         if not (self._vectors and len(queries) and k):
             return nothing_found(len(queries), k)
-        if self.name == "faiss-cpu" and len(self) > _CELLS_ABOVE:
-            self._use("cells-cpu")
         pending, self._pending = list(self._pending), {}
         self._store.add(pending)
         return self._store.nearest(queries, k)
@@ -106,13 +102,8 @@ class VectorIndex:
     def restore(self, state: IndexState) -> None:
         """The vectors have been put already. A state from another device leaves it to rebuild."""
         self._vectors = {key: self._vectors[key] for key in state.order}
-        fits = state.name == self.name or (state.name, self.name) == ("cells-cpu", "faiss-cpu")
-        self._use(state.name if fits else self.name)
-        if fits:
+        self._store = _STORES[self.name](self._dimension, self._vectors)
+        self._pending = dict.fromkeys(self._vectors)
+        if state.name == self.name:
             self._pending = dict.fromkeys(state.pending)
             self._store.restore(Layout(state.keys, state.designed_for, state.serialized))
-
-    def _use(self, name: str) -> None:
-        self.name = name
-        self._store = _STORES[name](self._dimension, self._vectors)
-        self._pending = dict.fromkeys(self._vectors)

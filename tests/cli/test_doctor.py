@@ -68,8 +68,8 @@ def test_faiss_is_not_blamed_for_another_library(doctor, monkeypatch):
     monkeypatch.setattr("tidemem.state.index.vector_index.best_device", lambda: "torch-cuda")
     monkeypatch.setattr("tidemem.state.index.gpu.TorchFlat.__init__", fail)
     assert doctor()["index"].startswith("problem: torch does not run: CUDA out of memory.")
-    monkeypatch.setitem(sys.modules, "tidemem.state.index.vector_index", None)
-    assert doctor()["index"].startswith("problem: Numba does not run")
+    monkeypatch.setitem(sys.modules, "numba", None)
+    assert doctor()["devices"].startswith("problem: numba does not load")
 
 
 def test_a_server_must_take_the_key_and_follow_a_schema(doctor, lm_server, monkeypatch):

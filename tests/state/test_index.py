@@ -6,14 +6,13 @@ import numpy as np
 import pytest
 
 from tidemem.state.devices import torch_has_cuda
-from tidemem.state.index import gpu
+from tidemem.state.index import gpu, inverted_lists
 from tidemem.state.index.vector_index import IndexState, VectorIndex, best_device
 from tidemem.state.vectors import pack, unit
 
-DIMENSION = 40  # not a whole number of a kernel's lanes
+DIMENSION = 40
 SMALL_MAX_K = 64
-DEVICES = {"faiss-cpu": "cpu", "cells-cpu": "cpu", "faiss-gpu": "gpu", "stand-in": "gpu"}
-CELLS = pytest.param("cells-cpu", marks=pytest.mark.slow)  # it compiles a kernel
+DEVICES = {"faiss-cpu": "cpu", "lists": "cpu", "faiss-gpu": "gpu", "stand-in": "gpu"}
 EXACT = [
     "stand-in",
     pytest.param("torch-cpu", marks=pytest.mark.slow),
@@ -21,7 +20,6 @@ EXACT = [
     pytest.param("faiss-gpu", marks=pytest.mark.gpu),
 ]
 only_exact = pytest.mark.parametrize("new_index", EXACT, indirect=True)
-only_cells = pytest.mark.parametrize("new_index", [CELLS], indirect=True)
 
 
 class GpuStandIn:
@@ -41,7 +39,7 @@ class GpuStandIn:
         return self._flat.search(queries, k)
 
 
-@pytest.fixture(params=["faiss-cpu", CELLS, *EXACT])
+@pytest.fixture(params=["faiss-cpu", "lists", *EXACT])
 def new_index(request, monkeypatch):
     kind = request.param
     if kind == "faiss-gpu" and best_device() != "gpu":
@@ -51,13 +49,14 @@ def new_index(request, monkeypatch):
     if kind == "stand-in":
         monkeypatch.setattr(faiss, "GpuIndexFlatIP", GpuStandIn, raising=False)
         monkeypatch.setattr(gpu, "_resources", lambda: None)
-    if kind == "cells-cpu":
-        monkeypatch.setattr("tidemem.state.index.vector_index._CELLS_ABOVE", 0)
+    if kind == "lists":
+        monkeypatch.setattr(inverted_lists, "_EXACT_UP_TO", 250)
+        monkeypatch.setattr(inverted_lists, "_LEAST_READ", 0)
     monkeypatch.setattr("tidemem.state.index.segments._SEGMENT", 256)
     for module in ("gpu", "segments"):
         monkeypatch.setattr(f"tidemem.state.index.{module}.GPU_MAX_K", SMALL_MAX_K)
     monkeypatch.setattr(gpu, "_QUERIES_AT_ONCE", 64)
-    monkeypatch.setattr("tidemem.state.index.cells._AT_ONCE", 64)
+    monkeypatch.setattr(inverted_lists, "_AT_ONCE", 64)
     return lambda: VectorIndex(DIMENSION, DEVICES.get(kind, kind))
 
 
@@ -170,7 +169,7 @@ def test_hits_stay_true_while_it_grows_and_shrinks(index):
             assert all(held[key] @ query == similarity for key, similarity in hits)
             right.append(sum(hit.similarity >= least for hit in hits) / 5)
     assert len(index) == len(held)
-    assert np.mean(right) >= {"faiss-cpu": 0.85, "cells-cpu": 0.95}.get(index.name, 1)
+    assert np.mean(right) >= (0.95 if index.name == "faiss-cpu" else 1)
 
 
 def copy_of(state, held, index):
@@ -195,15 +194,18 @@ def test_a_restored_index_goes_on_as_the_original_does(new_index):
     assert copy.state() == index.state()
 
 
-def test_a_state_that_names_no_store_opens_on_any_device(new_index):
-    vectors, flat = clustered(4), faiss.IndexFlatIP(DIMENSION)
-    flat.add(vectors[:3])
+def test_a_state_from_another_device_is_built_anew(new_index):
+    vectors = clustered(4)
     held = {"a": vectors[0], "c": vectors[2], "pending": vectors[3]}
-    older = (list(held), ["pending"], ["a", None, "c"], 3, faiss.serialize_index(flat).tobytes())
-    copy = copy_of(older, held, new_index())
-    assert copy.name != "faiss-cpu" or copy.state()[:5] == older
+    foreign = IndexState(list(held), ["pending"], ["a", None, "c"], 3, b"its own", "another")
+    copy = copy_of(foreign, held, new_index())
     assert [hits[0].key for hits in copy.search(vectors[[0, 2, 3]], 1)] == list(held)
     assert {hit.key for hit in copy.search(vectors[1:2], 4)[0]} == set(held)
+
+
+def test_an_index_that_is_never_searched_builds_nothing(index):
+    filled(index, 300)
+    assert index.state().keys == []
 
 
 def test_after_a_purge_nothing_depends_on_a_removed_vector(new_index):
@@ -264,30 +266,37 @@ def test_a_gpu_index_is_freed_in_its_turn(index, monkeypatch):
     assert set(turns) == {True}
 
 
-@only_cells
-def test_cells_split_and_merge_and_hold_a_shared_vector_once(index):
-    def sizes():
-        for _ in range(2):
-            index.search(vectors[:1], 1)
-        return [len(cell.vectors) for cell in index._store._cells]
-
-    vectors = filled(index, 3000)
-    for twin in range(1000):
-        index.put(f"twin {twin}", pack(vectors[0]))
-    assert (sum(sizes()), max(sizes()) <= 384) == (3000, True)
-    for key in range(200, 3000):
-        index.remove(str(key))
-    assert (sum(sizes()), min(sizes()) >= 24) == (200, True)
+def scattered(count, dimension):
+    return np.random.default_rng(0).normal(size=(count, dimension))
 
 
-@pytest.mark.slow
-def test_a_cpu_index_moves_to_cells_when_it_is_large(monkeypatch):
-    monkeypatch.setattr("tidemem.state.index.vector_index._CELLS_ABOVE", 100)
-    index = VectorIndex(DIMENSION, "cpu")
-    for count, name in ((100, "faiss-cpu"), (101, "cells-cpu")):
-        vectors = filled(index, count)
-        assert len(index.search(vectors[:1], 200)[0]) == count
-        assert index.name == name
+SHAPES = {
+    "in clusters": lambda count: clustered(count, clusters=301),
+    "with no clusters": lambda count: scattered(count, 64),
+    "of an odd dimension": lambda count: scattered(count, 15),
+    "in a narrow cone": lambda count: scattered(count, 64) + 3,
+    "with many twins": lambda count: scattered(count, 64)[np.arange(count) ** 2 % 3001],
+    "of a new kind, after training": lambda count: (
+        scattered(count, 64) + 2 * (np.arange(count) > 0.6 * count)[:, None]
+    ),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_recall_at_20_is_95_percent_past_the_exact_range_in_any_batch(shape):
+    vectors = unit(SHAPES[shape](2 * inverted_lists._EXACT_UP_TO + 2000).astype(np.float32))
+    queries, held = vectors[::50], np.delete(vectors, np.s_[::50], axis=0)
+    index = VectorIndex(vectors.shape[1], "cpu")
+    for key, vector in enumerate(held):
+        index.put(str(key), pack(vector))
+        if key == 10_000:
+            index.nearest(queries[:1], 1)
+    found = index.nearest(queries, 20)
+    twentieth = np.partition(queries @ held.T, -20)[:, -20, None]
+    assert index._store._lists.ntotal == len(held)
+    assert np.mean(found.similarities >= twentieth) >= 0.95
+    alone = [index.nearest(query[None], 20).keys[0].tolist() for query in queries]
+    assert alone == found.keys.tolist()
 
 
 @pytest.mark.parametrize(
