@@ -56,6 +56,8 @@ class Shop:
     def encode(self, texts):
         return self._vectors[[int(text.split()[1]) for text in texts]]
 
+    encode_queries = encode
+
     def items(self):
         return [
             {

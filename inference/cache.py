@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +13,7 @@ import xxhash
 
 from tidemem.inference.encoder import Backend, Encoder, SentenceEncoder
 from tidemem.schemas.errors import InputError
+from tidemem.schemas.settings import EncoderPrompts
 from tidemem.state.vectors import Floats, pack, stack
 
 _FILE_NAME = "embeddings-v1.sqlite"
@@ -45,47 +46,60 @@ class CachedEncoder:
 
     @cached_property
     def dimension(self) -> int:
-        return len(self._vectors([""])[0].packed) // 2
+        return len(self._vectors([""], self.prompts.document, self._encoder.encode)[0].packed) // 2
+
+    @property
+    def prompts(self) -> EncoderPrompts:
+        return self._encoder.prompts
 
     def for_user_text(self) -> "CachedEncoder":
         return CachedEncoder(self._encoder, self._path.parent, _USER_TEXT_FILE_NAME)
 
     def check(self) -> None:
         """Fail now, without loading the model, if the cache cannot be used."""
-        self._read([])
+        self._read([], None)
 
     def encode(self, texts: Sequence[str]) -> Floats:
-        vectors = self._vectors(texts)
+        return self._stacked(self._vectors(texts, self.prompts.document, self._encoder.encode))
+
+    def encode_queries(self, texts: Sequence[str]) -> Floats:
+        return self._stacked(self._vectors(texts, self.prompts.query, self._encoder.encode_queries))
+
+    def _stacked(self, vectors: list[_Vector]) -> Floats:
         self.served.update(vector.backend for vector in vectors if vector.backend)
         dimension = len(vectors[0].packed) // 2 if vectors else self.dimension
         return stack((vector.packed for vector in vectors), dimension)
 
-    def _vectors(self, texts: Sequence[str]) -> list[_Vector]:
-        found = self._read(texts)
+    def _vectors(
+        self, texts: Sequence[str], prompt: str | None, encode: Callable[[list[str]], Floats]
+    ) -> list[_Vector]:
+        found = self._read(texts, prompt)
         if missing := [text for text in dict.fromkeys(texts) if text not in found]:
-            vectors, encoder = self._encoder.encode(missing), self._encoder
-            label = self._label(encoder.backend if isinstance(encoder, SentenceEncoder) else None)
+            vectors, encoder = encode(missing), self._encoder
+            backend = encoder.backend if isinstance(encoder, SentenceEncoder) else None
+            label = self._label(backend, prompt)
             rows = [(label, _hash(t), pack(v)) for t, v in zip(missing, vectors, strict=True)]
             with open_cache(self._path, _SCHEMA) as database:
                 database.executemany("INSERT OR IGNORE INTO embeddings VALUES (?, ?, ?)", rows)
             # Read back: if another process got there first, both go on with its vectors.
-            found |= self._read(missing)
+            found |= self._read(missing, prompt)
         return [found[text] for text in texts]
 
-    def _read(self, texts: Sequence[str]) -> dict[str, _Vector]:
+    def _read(self, texts: Sequence[str], prompt: str | None) -> dict[str, _Vector]:
         query = "SELECT vector FROM embeddings WHERE encoder = ? AND text_hash = ?"
         encoder, found = self._encoder, {}
         with open_cache(self._path, _SCHEMA) as database:
             for backend in encoder.allowed if isinstance(encoder, SentenceEncoder) else [None]:
-                label = self._label(backend)
+                label = self._label(backend, prompt)
                 for text in [text for text in texts if text not in found]:
                     if row := database.execute(query, (label, _hash(text))).fetchone():
                         found[text] = _Vector(row[0], backend)
         return found
 
-    def _label(self, backend: Backend | None) -> str:
-        """A model's bare name stands for its full-precision vectors."""
-        return f"{self.name}#{backend}" if backend == "onnx-int8" else self.name
+    def _label(self, backend: Backend | None, prompt: str | None) -> str:
+        """Name a kind of vector. A model's bare name is for full precision with no prompt."""
+        label = f"{self.name}#{backend}" if backend == "onnx-int8" else self.name
+        return label if prompt is None else f"{label}#prompt={prompt}"
 
 
 def backends_of(encoder: Encoder) -> list[str]:

@@ -10,7 +10,9 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
+from tidemem.inference.encoder_prompts import own_prompts
 from tidemem.schemas.errors import InputError
+from tidemem.schemas.settings import EncoderPrompts
 from tidemem.schemas.wire import Item
 from tidemem.state.devices import torch_has_cuda
 from tidemem.state.vectors import Floats, pack, unit
@@ -36,8 +38,14 @@ class Encoder(Protocol):
     @property
     def dimension(self) -> int: ...
 
+    @property
+    def prompts(self) -> EncoderPrompts: ...
+
     def encode(self, texts: Sequence[str]) -> Floats:
-        """A unit vector on the grid for each text."""
+        """A unit vector on the grid for each document: an item's text, or a note's."""
+
+    def encode_queries(self, texts: Sequence[str]) -> Floats:
+        """The same for texts that ask for documents, as an instruction does."""
 
 
 def item_text(item: Item) -> str:
@@ -56,7 +64,7 @@ def item_vectors(items: Sequence[Item], encoder: Encoder) -> list[bytes]:
 
 
 class _Loaded(NamedTuple):
-    encode: Callable[[list[str]], Any]
+    encode: Callable[..., Any]  # of texts, and a `prompt`
     backend: Backend
     device: str
     why_not_onnx: str | None = None
@@ -65,22 +73,37 @@ class _Loaded(NamedTuple):
 class SentenceEncoder:
     """A sentence-transformers model, loaded on first use.
 
-    On a CPU a BERT runs in int8 on ONNX Runtime. Other models, and any on CUDA, run on torch.
+    On a CPU it runs in int8 on ONNX Runtime, if it can be exported. Otherwise it runs on torch.
+    `prompts` are those that an existing memory was embedded with; a new one takes the model's own.
     """
 
-    def __init__(self, model: str, device: str | None = None, choice: str | None = None) -> None:
+    def __init__(
+        self,
+        model: str,
+        prompts: EncoderPrompts | None = None,
+        *,
+        device: str | None = None,
+        choice: str | None = None,
+    ) -> None:
         folder = Path(model)
         self.name = str(folder.resolve()) if folder.is_dir() else model
         choice = choice or os.environ.get(BACKEND_VARIABLE) or "auto"
         if choice not in _CHOICES:
             raise InputError(f"{BACKEND_VARIABLE} is {choice!r}; set it to auto, onnx or torch")
         self.allowed = _CHOICES[choice]
-        self._device = device
+        self._prompts, self._device = prompts, device
         self._busy = threading.Lock()  # it loads once, and torch's tokenizer serves one thread
 
     @cached_property
     def dimension(self) -> int:
         return int(self.encode([""]).shape[1])
+
+    @cached_property
+    def prompts(self) -> EncoderPrompts:
+        try:
+            return self._prompts or own_prompts(self.name)
+        except Exception as error:  # the hub and the readers share no base class
+            raise self._cannot_load(error) from error
 
     @property
     def backend(self) -> Backend:
@@ -96,8 +119,14 @@ class SentenceEncoder:
         return self._loaded.why_not_onnx
 
     def encode(self, texts: Sequence[str]) -> Floats:
+        return self._encode(texts, self.prompts.document)
+
+    def encode_queries(self, texts: Sequence[str]) -> Floats:
+        return self._encode(texts, self.prompts.query)
+
+    def _encode(self, texts: Sequence[str], prompt: str | None) -> Floats:
         with self._busy:
-            vectors = self._loaded.encode(list(texts))
+            vectors = self._loaded.encode(list(texts), prompt=prompt)
         return unit(np.asarray(vectors, np.float32))
 
     @cached_property
@@ -117,10 +146,9 @@ class SentenceEncoder:
         if "onnx-int8" not in self.allowed or (may_use_torch and self._is_accelerated()):
             return self._on_torch()
         try:
-            from tidemem.inference.bert_files import read_bert
-            from tidemem.inference.onnx_bert import quantize
+            from tidemem.inference.onnx_encoder import open_onnx
 
-            return _Loaded(quantize(read_bert(self.name)).encode, "onnx-int8", "cpu")
+            return _Loaded(open_onnx(self.name).encode, "onnx-int8", "cpu")
         except Exception as error:  # the hub, the readers and the runtime share no base class
             cause = _first_line(error).rstrip(".")
         if not may_use_torch:
@@ -142,12 +170,15 @@ class SentenceEncoder:
         try:
             model = SentenceTransformer(self.name, device=self._device)
         except Exception as error:  # the hub, the loaders and torch share no base class
-            raise InputError(
-                f"cannot load the encoder {self.name}: {_first_line(error)} Check the name and the "
-                "connection to huggingface.co, or give --encoder a folder that holds the model."
-            ) from error
+            raise self._cannot_load(error) from error
         encode = partial(model.encode, batch_size=64, show_progress_bar=False)
         return _Loaded(encode, "torch", model.device.type)
+
+    def _cannot_load(self, error: Exception) -> InputError:
+        return InputError(
+            f"cannot load the encoder {self.name}: {_first_line(error)} Check the name and the "
+            "connection to huggingface.co, or give --encoder a folder that holds the model."
+        )
 
 
 def _first_line(error: Exception) -> str:

@@ -10,7 +10,9 @@ import msgspec
 
 from tidemem.inference.cache import CachedEncoder
 from tidemem.inference.encoder import SentenceEncoder
+from tidemem.inference.encoder_prompts import own_prompts
 from tidemem.inference.lm import Prompt
+from tidemem.inference.model_files import encoder_folder, model_folder
 from tidemem.inference.server import Server
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.findings import Finding
@@ -59,13 +61,15 @@ def probe_devices() -> tuple[Finding, bool]:
 
 
 def probe_encoder(model: str) -> Finding:
-    home = os.environ.get("SENTENCE_TRANSFORMERS_HOME")
-    is_short = "/" not in model and not Path(model).is_dir()
-    folder = _on_disk(f"sentence-transformers/{model}" if is_short else model, home)
-    folder = folder or _on_disk(model, home)
-    if folder is None:
+    if (folder := encoder_folder(model)) is None:
         return _not_on_disk(model)
-    encoder = SentenceEncoder(str(folder))
+    try:
+        prompts = own_prompts(model, folder)
+    except msgspec.MsgspecError as error:
+        raise InputError(
+            f"the config in {folder} is damaged: {error}. Download it again."
+        ) from None
+    encoder = SentenceEncoder(str(folder), prompts)
     try:
         found = (
             f"{model}: {encoder.dimension} dimensions, by {encoder.backend} on {encoder.device}."
@@ -73,6 +77,8 @@ def probe_encoder(model: str) -> Finding:
     except (ImportError, OSError) as error:
         cure = "Run `pip install --force-reinstall sentence-transformers`."
         return Finding("problem", f"sentence-transformers does not load: {error}. {cure}")
+    if prompts.query or prompts.document:
+        found += f" Its prompts are {prompts.query or ''!r} and {prompts.document or ''!r}."
     if encoder.why_not_onnx:
         return Finding("note", f"{found} It cannot run on onnx-int8: {encoder.why_not_onnx}.")
     return Finding("ok", found)
@@ -92,7 +98,7 @@ def probe_lm(where: str, *, has_cuda: bool) -> Finding:
         raise InputError("vLLM is not installed. Install tidemem's `vllm` extra, or drop `vllm:`.")
     if model != where and not has_cuda:
         raise InputError("vLLM needs a CUDA device. Drop `vllm:` to run the model on the CPU.")
-    if (folder := _on_disk(model)) is None:
+    if (folder := model_folder(model)) is None:
         return _not_on_disk(model)
     if not any(folder.glob("*.safetensors")) and not any(folder.glob("*.bin")):
         raise InputError(f"{folder} holds no weights. Download the model again.")
@@ -114,20 +120,6 @@ def _probe_server(url: str) -> Finding:
             "Use a server that enforces `response_format`, as vLLM's and llama.cpp's do."
         ) from None
     return Finding("ok", f"{found}, and follows a JSON schema.")
-
-
-def _on_disk(model: str, cache: str | None = None) -> Path | None:
-    from huggingface_hub import try_to_load_from_cache
-
-    if Path(model).is_dir():
-        return Path(model)
-    try:
-        found = (try_to_load_from_cache(model, f, cache) for f in ("config.json", "modules.json"))
-        return next((Path(path).parent for path in found if isinstance(path, str)), None)
-    except ValueError:
-        raise InputError(
-            "that is neither a folder nor a model's name. Check it; a URL starts with http."
-        ) from None
 
 
 def _not_on_disk(model: str) -> Finding:

@@ -67,6 +67,7 @@ def replay(
     settings = replace(
         settings,
         encoder=encoder.name,
+        encoder_prompts=encoder.prompts,
         recommend_after_events=False,
         answer_without_lm=False,
         limits=settings.limits if deploy else None,

@@ -71,6 +71,13 @@ class Budget(Struct, frozen=True):
         return Budget(self.calls and self.calls // ways, self.tokens and self.tokens // ways)
 
 
+class EncoderPrompts(Struct, frozen=True):
+    """What the encoder reads before a text. With None, it reads what it does by default."""
+
+    query: str | None = None
+    document: str | None = None
+
+
 class Settings(Struct, frozen=True):
     seed: int = 0
     encoder: str = DEFAULT_ENCODER
@@ -84,6 +91,7 @@ class Settings(Struct, frozen=True):
     prompts: dict[str, Template] = field(default_factory=dict)  # in place of the built-in ones
     answer_without_lm: bool = True  # off, a model that is down stops a replay
     drift: DriftSettings = DriftSettings()
+    encoder_prompts: EncoderPrompts = EncoderPrompts()  # fixed when the memory begins
 
     @property
     def memory_for_method(self) -> MemorySettings:

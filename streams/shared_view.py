@@ -12,6 +12,7 @@ from typing import TypeVar
 from tidemem.inference.encoder import Encoder
 from tidemem.inference.lm import Json, LanguageModel, LmUnavailableError, Question
 from tidemem.operators.notes.writer import Content, Task, Writer
+from tidemem.schemas.settings import EncoderPrompts
 from tidemem.state.vectors import Floats, check_dimension
 from tidemem.state.view import View
 
@@ -70,10 +71,20 @@ class YieldingEncoder:
         self.dimension = shared.view.catalogue.dimension
         self._encoder, self._shared, self._count = encoder, shared, count
 
+    @property
+    def prompts(self) -> EncoderPrompts:
+        return self._encoder.prompts
+
     def encode(self, texts: Sequence[str]) -> Floats:
+        return self._yielding(self._encoder.encode, texts)
+
+    def encode_queries(self, texts: Sequence[str]) -> Floats:
+        return self._yielding(self._encoder.encode_queries, texts)
+
+    def _yielding(self, encode: Callable[[Sequence[str]], Floats], texts: Sequence[str]) -> Floats:
         self._count(len(texts))
         with self._shared.released():
-            vectors = self._encoder.encode(texts)
+            vectors = encode(texts)
         check_dimension(self.name, vectors.shape[1], self.dimension)
         return vectors
 

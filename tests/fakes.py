@@ -2,6 +2,7 @@ import re
 
 import numpy as np
 
+from tidemem.schemas.settings import EncoderPrompts
 from tidemem.state.vectors import id_vector, unit
 
 
@@ -11,13 +12,31 @@ class WordEncoder:
     name = "words"
     dimension = 64
 
-    def __init__(self):
+    def __init__(self, prompts=None):
+        self.prompts = prompts or EncoderPrompts()
         self.encoded = []
 
     def encode(self, texts):
+        return self.read(texts, self.prompts.document)
+
+    def encode_queries(self, texts):
+        return self.read(texts, self.prompts.query)
+
+    def read(self, texts, prompt):
+        texts = [(prompt or "") + text for text in texts]
         self.encoded += texts
         vectors = np.zeros((len(texts), self.dimension), np.float32)
         for vector, text in zip(vectors, texts, strict=True):
             for word in re.findall(r"\w+", text.lower()):
                 vector += id_vector(word, self.dimension)
         return unit(vectors)
+
+
+class WordModel:
+    """The same, as a backend loads it. Each `sign` gives vectors of its own."""
+
+    def __init__(self, sign=1):
+        self._sign = sign
+
+    def encode(self, texts, prompt=None):
+        return self._sign * WordEncoder().read(texts, prompt)

@@ -51,8 +51,8 @@ def plant(topic, moment):
     Agents._process, Sender.deliver = marked, faulty
 
 
-def encoder(name):
-    fake = WordEncoder()
+def encoder(name, prompts=None):
+    fake = WordEncoder(prompts)
     fake.name = "words" if "MiniLM" in name else name
     return fake
 

@@ -7,7 +7,9 @@ vectors are kept apart from a replay's, in the cache's `benchmarks` folder.
 """
 
 import os
+import resource
 import sys
+import tempfile
 import time
 from pathlib import Path
 from unittest.mock import patch
@@ -17,6 +19,7 @@ from threadpoolctl import threadpool_limits
 
 from tidemem.inference.cache import CachedEncoder, cache_folder
 from tidemem.inference.encoder import SentenceEncoder, item_text
+from tidemem.inference.onnx_encoder import export
 from tidemem.replay.evaluation.metrics import resamples
 from tidemem.replay.evaluation.options import Options
 from tidemem.replay.readers.dataset import open_dataset
@@ -32,13 +35,29 @@ SYSTEMS = ("star", "recent")
 
 
 def measure(accuracy: bool = True) -> list[dict]:
-    rows = []
+    rows = [first_use()]
     for log, folder in LOGS.items():
         files = Path(os.environ["TIDEMEM_DATA"]) / folder
         with open_dataset(files / "interactions.parquet", files / "items.parquet") as dataset:
             rows.append(speed(log, [item_text(i) for i in dataset.items if i.has_metadata]))
             rows += hit_rates(log, dataset) if accuracy and log == SCORED_LOG else []
     return rows
+
+
+def first_use():
+    """Time the export, which a process of its own makes."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    with tempfile.TemporaryDirectory() as folder:
+        export(DEFAULT_ENCODER, Path(folder) / "model.onnx")
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return {
+        "what": "Exporting MiniLM to ONNX, at its first use",
+        "ours": f"{after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime:.0f} s",
+        "beside": "",
+        "result": "",
+        "target": None,
+        "met": None,
+    }
 
 
 def speed(log, texts):
@@ -63,12 +82,13 @@ def speed(log, texts):
             seconds[1] += sum(cpu_seconds(peer.encode, batch) for batch in batches[::2])
             seconds[0] += cpu_seconds(ours.encode, shuffled)
             seconds[1] += sum(cpu_seconds(peer.encode, batch) for batch in batches[1::2])
+    cosine = (ours.encode(shuffled[:64]) * peer.encode(shuffled[:64])).sum(axis=1).mean()
     rate, peer_rate = count * PEER_BATCH / seconds
     return {
         "what": f"Encoding {log}'s items",
         "ours": f"{rate:,.0f} texts/s",
         "beside": f"sentence-transformers, {peer_rate:,.0f} texts/s",
-        "result": f"{rate / peer_rate:.2f}\N{MULTIPLICATION SIGN}",
+        "result": f"{rate / peer_rate:.2f}\N{MULTIPLICATION SIGN}, at a cosine of {cosine:.4f}",
         "target": "2\N{MULTIPLICATION SIGN}",
         "met": bool(rate >= 2 * peer_rate),
     }

@@ -35,6 +35,8 @@ class FreeEncoder:
     def encode(self, texts):
         return unit(np.ones((len(texts), self.dimension), np.float32))
 
+    encode_queries = encode
+
 
 def measure(batch=BATCH) -> list[dict]:
     (in_a_worker,) = (stage.batch for stage in TOPOLOGY if stage.source == Topic.REFLECTIONS)

@@ -90,7 +90,7 @@ def by_vector(
         if briefing
     }
     graded: list[list[Graded] | None] = [None] * len(needs)
-    wishes = kit.encoder.encode(list(texts.values())) if texts else ()
+    wishes = kit.encoder.encode_queries(list(texts.values())) if texts else ()
     for at, wish in zip(texts, wishes, strict=True):
         scored = [Graded(id_, _likeness(wish, id_, kit.view)) for id_ in needs[at].candidates]
         graded[at] = _best_first(scored, needs[at])

@@ -45,7 +45,8 @@ async def join(
     """The first worker sets the encoder for good. Other settings stand until one revises them."""
     if await read_manifest(cluster) is None:
         encoder = open_encoder(encoder_name or DEFAULT_ENCODER)
-        settings = revise(Settings(encoder=encoder.name))
+        prompts = await asyncio.to_thread(lambda: encoder.prompts)
+        settings = revise(Settings(encoder=encoder.name, encoder_prompts=prompts))
         dimension = await asyncio.to_thread(lambda: encoder.dimension)
         if await read_manifest(cluster) is None:  # loading a model leaves time for another worker
             await begin(cluster, settings, dimension)

@@ -54,7 +54,8 @@ def _without_bursts(batch: Sequence[Query]) -> list[Query]:
 
 def answers(queries: Sequence[Query], worker: Worker) -> list[Recommendation]:
     texts = list({query.instruction: None for query in queries if query.instruction})
-    wishes = dict(zip(texts, worker.text_encoder.encode(texts), strict=True)) if texts else {}
+    vectors = worker.text_encoder.encode_queries(texts) if texts else ()
+    wishes = dict(zip(texts, vectors, strict=True))
     return [
         answer(query, worker.view, worker.settings, wishes.get(query.instruction or ""))
         for query in queries

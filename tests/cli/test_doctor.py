@@ -4,6 +4,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from fakes import WordModel
 from tiny_bert import write_bert
 
 from tidemem.state.index import probe as index_probe
@@ -16,6 +17,7 @@ def doctor(tidemem, monkeypatch, tmp_path):
     torch = SimpleNamespace(__version__="2", cuda=cuda, version=SimpleNamespace(cuda=None))
     model = write_bert(tmp_path / "encoder")
     monkeypatch.setenv("TIDEMEM_ENCODER_BACKEND", "onnx")
+    monkeypatch.setattr("tidemem.inference.onnx_encoder.open_onnx", lambda name: WordModel())
     monkeypatch.setattr("shutil.which", lambda name: None)
     monkeypatch.setattr("tidemem.state.index.vector_index.best_device", lambda: "cpu")
 

@@ -61,7 +61,7 @@ def footprint(stack):
 @pytest.mark.slow
 def test_it_scores_a_topic_and_changes_no_topic_offset_or_group(tidemem, stack, monkeypatch):
     monkeypatch.setattr(
-        "tidemem.cli.commands.shadow.run.SentenceEncoder", lambda name: WordEncoder()
+        "tidemem.cli.commands.shadow.run.SentenceEncoder", lambda *given: WordEncoder()
     )
     log = sorted(tasteful_log(users=30), key=lambda row: row["timestamp"])
     only(stack, Topic.INTERACTIONS, Topic.ITEMS).produce(Topic.ITEMS, shelf(each=10))

@@ -22,7 +22,8 @@ def run(arguments: Namespace) -> None:
         warn([f"{memory.name} has no user {arguments.user!r}, so these are {basis}."])
     wish = None
     if arguments.instruction:
-        (wish,) = SentenceEncoder(memory.settings.encoder).encode([arguments.instruction])
+        encoder = SentenceEncoder(memory.settings.encoder, memory.settings.encoder_prompts)
+        (wish,) = encoder.encode_queries([arguments.instruction])
     query = standing_query(arguments.user, arguments.k)
     recommendation = answer(query, memory.view, memory.settings, wish)
     if arguments.json:

@@ -67,7 +67,7 @@ def run(arguments: Namespace) -> None:
     saved = open_rows(arguments.warm_start) if arguments.warm_start else None
     base = _base_settings(arguments, saved)
     systems = lineup(arguments.systems, arguments.settings, base, tuple(arguments.set))
-    encoder = CachedEncoder(SentenceEncoder(base.encoder), cache_folder())
+    encoder = CachedEncoder(SentenceEncoder(base.encoder, base.encoder_prompts), cache_folder())
 
     def build() -> Shadow:
         models = models_of(arguments, cache_folder())
@@ -92,11 +92,13 @@ def run(arguments: Namespace) -> None:
 
 def _base_settings(arguments: Namespace, saved: SavedRows | None) -> Settings:
     base = saved.settings.for_live() if saved else Settings()
-    encoder = SentenceEncoder(arguments.encoder or base.encoder).name
-    if saved and encoder != base.encoder:
+    encoder = SentenceEncoder(arguments.encoder or base.encoder)
+    if saved and encoder.name != base.encoder:
         raise InputError(f"{arguments.warm_start} was embedded by {base.encoder}; drop --encoder")
+    if not saved:
+        base = replace(base, encoder=encoder.name, encoder_prompts=encoder.prompts)
     prompts = load_prompts(arguments.prompts) if arguments.prompts else base.prompts
-    return replace(base, seed=arguments.seed, encoder=encoder, prompts=prompts)
+    return replace(base, seed=arguments.seed, prompts=prompts)
 
 
 async def _shadow(

@@ -9,7 +9,7 @@ import socket
 import sys
 import threading
 from argparse import Namespace
-from functools import lru_cache, partial
+from functools import partial
 
 from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
@@ -68,19 +68,18 @@ async def _work(
     stop = _stop_event(with_stdin=arguments.stop_with_stdin)
     limit = asyncio.create_task(_limit_the_drain(stop))
     cache = cache_folder(arguments.data_dir)
-    open_encoder = lru_cache(SentenceEncoder)  # a first worker needs it twice, and loads it once
     async with open_cluster(connection) as cluster:
         await ensure_topics(cluster, partitions=arguments.partitions, replicas=arguments.replicas)
         manifest = await join(
             cluster,
-            lambda name: CachedEncoder(open_encoder(name), cache),
+            lambda name: CachedEncoder(SentenceEncoder(name), cache),
             arguments.encoder,
             partial(_revised, arguments),
         )
         settings = manifest.settings
         if arguments.requests_only:  # for this worker alone, so it is not stored
             settings = replace(settings, recommend_after_events=False)
-        encoder = open_encoder(settings.encoder)
+        encoder = SentenceEncoder(settings.encoder, settings.encoder_prompts)
         (cached := CachedEncoder(encoder, cache)).check()
         if settings.recommend_after_events and not await holds_memory(cluster):
             await asyncio.to_thread(encoder.encode, [""])  # a new memory will need it at once

@@ -42,7 +42,7 @@ def brief(needs: Sequence[Need], kit: Toolkit) -> list[Briefing | None]:
         ". ".join([need.instruction or "", *(line.text for line in known[:_QUERY_NOTES])])
         for need, known in zip(needs, lines, strict=True)
     ]
-    queries = kit.encoder.encode(texts)
+    queries = kit.encoder.encode_queries(texts)
     pages, questions = [], {}
     for at, seeds in enumerate(nearest_notes(queries, kit.method.retrieved, view)):
         pages.append(page := Page(kit.settings, needs[at].history.user_id))

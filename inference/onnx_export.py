@@ -1,0 +1,95 @@
+"""Exports a sentence-transformers model to one int8 ONNX file, with its tokenizer.
+
+    python -m tidemem.inference.onnx_export MODEL FILE
+
+torch exports the whole model, pooling included, and ONNX Runtime quantizes it.
+"""
+
+import gc
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+from sentence_transformers import SentenceTransformer
+from tokenizers import Tokenizer
+
+from tidemem.inference.onnx_encoder import INPUT, TOKENIZER, OnnxEncoder, UnsuitedError
+from tidemem.state.vectors import Floats, unit
+
+_MOST_PARAMETERS = 500_000_000  # an ONNX file holds 2 GB
+_BLOCK = 64  # numbers that share a scale, so that an outlier spoils few others
+_INT8_ARITHMETIC = 4  # ONNX Runtime's "accuracy level"
+_MOST_ERROR = 0.01
+_SAMPLES = [
+    "Waterproof two-person tent. Camping & Hiking, Tents. Pitches in five minutes.",
+    "Argan oil shampoo for dry hair, 16 fl. oz. Beauty, Hair Care",
+    "Luigi's. Restaurants, Pizza, Italian, Crème Brûlée",
+    "A detective returns to her home town, and reopens the case that made her leave it. " * 40,
+    "USB-C to HDMI adapter, 4K at 60 Hz",
+    "something cheap for a child's birthday",
+]
+
+
+class _OneText(torch.nn.Module):
+    def __init__(self, model: SentenceTransformer) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, ids: torch.Tensor) -> Any:
+        features = self.model({"input_ids": ids, "attention_mask": torch.ones_like(ids)})
+        return features["sentence_embedding"][0, : self.model.truncate_dim]
+
+
+def write_onnx(name: str, path: Path) -> None:
+    model = SentenceTransformer(name, device="cpu").float()
+    _check_suited(model)
+    tokenizer = Tokenizer.from_str(model.tokenizer.backend_tokenizer.to_str())
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(model.max_seq_length, direction=model.tokenizer.truncation_side)
+    program: Any = torch.onnx.export(
+        _OneText(model).eval(),
+        (torch.tensor([tokenizer.encode(_SAMPLES[0]).ids]),),
+        input_names=[INPUT],
+        dynamic_shapes=({1: torch.export.Dim.DYNAMIC},),
+        dynamo=True,
+    )
+    quantizer = MatMulNBitsQuantizer(
+        program.model_proto,
+        bits=8,
+        block_size=_BLOCK,
+        is_symmetric=True,
+        accuracy_level=_INT8_ARITHMETIC,
+    )
+    quantizer.process()
+    quantizer.model.model.metadata_props.add(key=TOKENIZER, value=tokenizer.to_str())
+    onnx.save(quantizer.model.model, path)
+    _check_faithful(OnnxEncoder(path).encode(_SAMPLES), np.asarray(model.encode(_SAMPLES)))
+
+
+def _check_suited(model: SentenceTransformer) -> None:
+    if sum(part.numel() for part in model.parameters()) > _MOST_PARAMETERS:
+        raise UnsuitedError("it is too large for one ONNX file")
+    if model.default_prompt_name or not all(getattr(m, "include_prompt", True) for m in model):
+        raise UnsuitedError("it has a default prompt, or pools without its prompt")
+
+
+def _check_faithful(found: Floats, exact: Floats) -> None:
+    """Refuse a model whose vectors moved too far, for how far apart it puts unlike texts."""
+    moved = np.square(unit(found) - unit(exact)).sum(axis=1).mean()
+    apart = 2 * unit(exact).var(axis=0, ddof=1).sum()  # the mean squared distance of a pair
+    if not moved <= _MOST_ERROR * apart:
+        raise UnsuitedError("int8 changes its vectors too much")
+
+
+if __name__ == "__main__":
+    gc.disable()  # tracing makes millions of objects, and the process is brief
+    try:
+        write_onnx(sys.argv[1], Path(sys.argv[2]))
+    except Exception as error:  # the hub, torch and the runtime share no base class
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        print(f"\n{cause}")
+        sys.exit(1)
