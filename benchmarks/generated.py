@@ -5,7 +5,7 @@ import orjson
 
 from tidemem.operators.notes.extractive import ExtractiveWriter
 from tidemem.schemas.messages import Envelope
-from tidemem.schemas.settings import DAY, DriftSettings, RankerSettings, Settings
+from tidemem.schemas.settings import DAY, DriftSettings, EncoderPrompts, RankerSettings, Settings
 from tidemem.state.vectors import unit
 from tidemem.state.view import View
 from tidemem.streams.embedded import EmbeddedRuntime
@@ -34,6 +34,7 @@ class Shop:
 
     name = "generated"
     dimension = 384
+    prompts = EncoderPrompts()
 
     def __init__(self, users, items, seed=0):
         random = self._random = np.random.default_rng(seed)

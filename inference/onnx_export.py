@@ -49,7 +49,8 @@ def write_onnx(name: str, path: Path) -> None:
     _check_suited(model)
     tokenizer = Tokenizer.from_str(model.tokenizer.backend_tokenizer.to_str())
     tokenizer.no_padding()
-    tokenizer.enable_truncation(model.max_seq_length, direction=model.tokenizer.truncation_side)
+    if longest := model.max_seq_length:
+        tokenizer.enable_truncation(longest, direction=model.tokenizer.truncation_side)
     program: Any = torch.onnx.export(
         _OneText(model).eval(),
         (torch.tensor([tokenizer.encode(_SAMPLES[0]).ids]),),

@@ -45,7 +45,9 @@ class InvertedLists:
 
     def __init__(self, dimension: int, vectors: Mapping[str, bytes]) -> None:
         self._dimension, self._vectors = dimension, vectors
-        self.purge()
+        self._slots, self._designed_for, self._tuning = Slots(), 0, _Tuning()
+        self._exact: Any = faiss.IndexFlatIP(dimension)
+        self._lists: Any = None
 
     def add(self, keys: list[str]) -> None:
         if len(self._vectors) > 2 * self._designed_for or self._slots.is_worn(len(keys)):
@@ -68,8 +70,7 @@ class InvertedLists:
 
     def purge(self) -> None:
         self._slots, self._designed_for, self._tuning = Slots(), 0, _Tuning()
-        self._exact: Any = faiss.IndexFlatIP(self._dimension)
-        self._lists: Any = None
+        self._exact, self._lists = faiss.IndexFlatIP(self._dimension), None
 
     def nearest(self, queries: Floats, k: int) -> Nearest:
         return self._slots.nearest(self._exact if self._lists is None else self, queries, k)[0]
