@@ -75,7 +75,7 @@ def test_a_resumed_replay_equals_an_unbroken_one(
     tidemem, tmp_path, files, monkeypatch, lm_server, flags, after_epochs
 ):
     monkeypatch.setattr("tidemem.state.index.inverted_lists._EXACT_UP_TO", 20)
-    monkeypatch.setattr("tidemem.state.index.inverted_lists._TRAINING_PER_LIST", 2)
+    monkeypatch.setattr("tidemem.state.index.inverted_lists._TRAINING_PER_LIST", 5)
     words = (*flags, *[lm_server.url] * (flags[-1] == "--lm"), *files, "--out")
     assert tidemem(*words, tmp_path / "whole")[0] == 0
     stop(tidemem, (*words, tmp_path / "run"), after_epochs)
