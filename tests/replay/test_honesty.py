@@ -51,9 +51,10 @@ def test_cutting_or_changing_the_future_changes_no_earlier_rank(tmp_path, mode):
 def test_the_approximate_index_leaks_and_varies_no_more_than_the_exact(tmp_path, monkeypatch):
     monkeypatch.setattr("tidemem.state.index.inverted_lists._EXACT_UP_TO", 40)
     monkeypatch.setattr("tidemem.state.index.inverted_lists._TRAINING_PER_LIST", 5)
+    monkeypatch.setattr("tidemem.state.index.inverted_lists._LEAST_READ", 0)
     cut = run(tmp_path, [row for row in LOG if row["timestamp"] < CUT], sample=30)
     uncut = run(tmp_path, LOG[::-1])
-    assert uncut.view.memory.indexes["interest"]._store._index.nlist > 8
+    assert uncut.view.memory.indexes["interest"]._store._lists.nlist > 8
     assert ranks_of(cut).items() < ranks_of(uncut).items()
 
 
