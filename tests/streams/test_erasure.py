@@ -214,7 +214,7 @@ def test_their_vectors_leave_the_indexes_storage():
 
     def is_stored():
         assert len(index.search(vector[None], 5)[0]) == 5
-        return (index._store._index.reconstruct_n() == vector).all(axis=1).any()
+        return (index._store._exact.reconstruct_n() == vector).all(axis=1).any()
 
     assert is_stored()
     assert np.any(
