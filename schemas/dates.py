@@ -1,88 +1,87 @@
 """Dates as people write them. The order of day and month is given or shown, never guessed."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime
 from typing import Literal
 
 Order = Literal["day-first", "month-first", "year-first"]
-ORDERS: tuple[Order, ...] = ("day-first", "month-first", "year-first")
+ORDERS: dict[Order, str] = {"day-first": "dmy", "month-first": "mdy", "year-first": "ymd"}
+UNORDERED = re.compile(r"\d\d?([./-]) ?\d\d?\1 ?(?:\d{4}|\d\d)(?!\d)", re.ASCII)
+IN_UTC = ("Z", "UTC", "GMT")
 
-_MONTH_NAMES = (
-    *("january", "february", "march", "april", "may", "june", "july"),
-    *("august", "september", "october", "november", "december"),
-)
-_MONTHS = {name[:n]: at for at, name in enumerate(_MONTH_NAMES, 1) for n in (3, 4, None)}
 _LONGEST = 64
-_CENTURY_TURNS = 69  # as in strptime
-
-_CLOCK = (
-    r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)?"
-    r" ?(?:(?P<half>[ap])\.?m\.?)?"
-    r" ?(?P<zone>(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?)(?: utc)?"
+_WEEKDAYS = ("MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN")
+# What strptime has no directive for.
+_RESPELLED: dict[str, str | Callable[[re.Match[str]], str]] = {
+    r"(?<=\d)(ST|ND|RD|TH)\b|(?<=\bSEP)T\b|(?<=\bTUE)S\b|(?<=\bTHU)RS?\b|(?<=\d[.,]\d{6})\d+": "",
+    r"([AP])\.M\.?": r"\1M",
+    r"(:\d\d[.,\d APM]*)(?:Z|UTC|GMT)?([+-])(\d\d?):?(\d\d)?(?: UTC)?(?!\d)": lambda zone: (
+        f"{zone[1]}{zone[2]}{zone[3]:0>2}{zone[4] or '00'}"
+    ),
+}
+_PARTS = re.compile(
+    r"(?P<day>[\dA-Z .,/年月日-]+?)(?:(?P<gap>T|,? |:| AT )\d\d?:\d\d"
+    r"(?:(?P<second>:)\d\d(?:(?P<fraction>[.,])\d+)?)?(?:(?P<half> ?)[AP]M)?"
+    r"(?:(?P<offset> ?)[+-]\d{4}|(?P<utc> ?(?:Z|UTC|GMT)))?(?:(?P<year> )\d{4})?)?",
+    re.ASCII,
 )
-_THEN_CLOCK = rf"(?:(?:t|,? |:| at ){_CLOCK})?"
-_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
-_DAY, _MONTH = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?", r"(?P<month>[a-z]{3,9})\.?"
-_UNORDERED = re.compile(rf"(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{{4}}|\d\d){_THEN_CLOCK}", re.ASCII)
-_PLAIN_FORMS = [
-    re.compile(form, re.ASCII)
-    for form in (
-        rf"(?P<year>\d{{4}})[./年-](?P<month>\d\d?|[a-z]{{3}})[./月-](?P<day>\d\d?)日?{_THEN_CLOCK}",
-        rf"{_WEEKDAY}{_DAY}[ /-]?{_MONTH},?[ /-]?(?P<year>\d{{4}}){_THEN_CLOCK}",
-        rf"{_WEEKDAY}{_MONTH}[ /-]{_DAY},?[ /-](?P<year>\d{{4}}){_THEN_CLOCK}",
-        rf"{_WEEKDAY}{_MONTH} {_DAY} {_CLOCK} (?P<year>\d{{4}})",
-    )
-]
+_DIRECTIVES = {
+    "second": "%S",
+    "fraction": "%f",
+    "half": "%p",
+    "offset": "%z",
+    "utc": "",
+    "year": "%Y",
+}
 
 
-def parse_date(text: str) -> datetime | None:
-    """A date that has one meaning on its own, with its zone if it names one."""
+def parse_date(text: str, order: Order | None = None) -> datetime | None:
+    """Return the date, with its zone if it names one. `01/02/2024` needs an order."""
     with suppress(ValueError):
         return datetime.fromisoformat(text.strip())
-    text = _tidy(text)
-    for form in _PLAIN_FORMS:
-        if found := form.fullmatch(text):
-            month = int(found["month"]) if found["month"].isdigit() else _MONTHS.get(found["month"])
-            return _moment(int(found["year"]), month or 0, int(found["day"]), found)
+    if pattern := date_pattern(text, order):
+        with suppress(ValueError, re.error):
+            moment = datetime.strptime(_tidy(text), pattern)  # noqa: DTZ007
+            return moment.replace(tzinfo=UTC) if pattern.endswith(IN_UTC) else moment
     return None
 
 
-def date_readings(text: str) -> tuple[str, dict[Order, datetime]] | None:
-    """For a date such as 01/02/2024: its separator, and its meaning in each order that fits."""
-    if not (found := _UNORDERED.fullmatch(_tidy(text))):
+def date_readings(text: str) -> dict[Order, datetime]:
+    """Return what a date such as `01/02/2024` means in each order that fits it."""
+    orders = ORDERS if UNORDERED.match(text.strip()) else ()
+    return {order: moment for order in orders if (moment := parse_date(text, order))}
+
+
+def date_pattern(text: str, order: Order | None = None) -> str | None:
+    """Return the strptime pattern of the text's shape, if it has a year, a month and a day."""
+    if not (parts := _PARTS.fullmatch(_tidy(text))):
         return None
-    first, separator, second, last = found.group(1, 2, 3, 4)
-    readings: dict[Order, datetime | None] = {
-        "day-first": _moment(_year(last), int(second), int(first), found),
-        "month-first": _moment(_year(last), int(first), int(second), found),
-    }
-    if len(first) == len(last):
-        readings["year-first"] = _moment(_year(first), int(second), int(last), found)
-    return separator, {order: moment for order, moment in readings.items() if moment}
+    day = parts["day"]
+    if re.search("[A-Z]{3}", re.sub(rf"^({'|'.join(_WEEKDAYS)})[A-Z]*", "", day)):
+        numbers = iter("dy")
+    elif re.match(r"\d{4}", day):
+        numbers = iter("md")
+    else:
+        numbers = iter(ORDERS[order] if order and UNORDERED.match(day) else "")
+
+    def directive(word: re.Match[str]) -> str:
+        if word[0].isdigit():
+            return "%Y" if len(word[0]) == 4 else f"%{next(numbers, '?')}"
+        letter = "a" if word[0].startswith(_WEEKDAYS) else "b"
+        return f"%{letter.upper() if len(word[0]) > 3 else letter}"
+
+    pattern = re.sub(r"\d+|[A-Z]+", directive, day)
+    if parts["gap"]:
+        pattern += parts["gap"] + ("%H:%M" if parts["half"] is None else "%I:%M")
+        pattern += "".join(parts[p] + _DIRECTIVES[p] for p in _DIRECTIVES if parts[p] is not None)
+    named = "".join(sorted(re.findall(r"%([YymbBd?])", pattern), key=str.lower)).lower()
+    return pattern if named in ("dmy", "bdy") else None
 
 
 def _tidy(text: str) -> str:
-    return " ".join(text.lower().split()) if len(text) <= _LONGEST else ""
-
-
-def _year(digits: str) -> int:
-    year = int(digits)
-    return year if len(digits) == 4 else year + (1900 if year >= _CENTURY_TURNS else 2000)
-
-
-def _moment(year: int, month: int, day: int, clock: re.Match[str]) -> datetime | None:
-    hour, minute, second = (int(clock[part] or 0) for part in ("hour", "minute", "second"))
-    if clock["half"]:
-        if not 1 <= hour <= 12:
-            return None
-        hour = hour % 12 + 12 * (clock["half"] == "p")
-    microsecond = int((clock["fraction"] or "").ljust(6, "0")[:6])
-    try:
-        zone = None
-        if clock["zone"]:
-            offset = timedelta(hours=int(clock["hours"] or 0), minutes=int(clock["minutes"] or 0))
-            zone = timezone(-offset if clock["sign"] == "-" else offset)
-        return datetime(year, month, day, hour, minute, second, microsecond, zone)
-    except ValueError:
-        return None
+    text = " ".join(text.upper().split()) if len(text) <= _LONGEST else ""
+    for spelling, plain in _RESPELLED.items():
+        text = re.sub(spelling, plain, text)
+    return text

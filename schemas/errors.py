@@ -12,6 +12,10 @@ class RecordError(ValueError):
     """One record is bad. It is counted and reported, and the records behind it flow on."""
 
 
+class NoIdError(RecordError):
+    """A sound record of a guest, or with a placeholder for its item."""
+
+
 @contextmanager
 def writing_to(place: object) -> Iterator[None]:
     try:

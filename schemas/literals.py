@@ -1,8 +1,10 @@
-"""Values from JSON, or from Python's repr of them. Nothing is evaluated."""
+"""Values from JSON, or from Python's repr of them. Nothing is run."""
 
+import ast
 import json
 import re
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -11,21 +13,17 @@ from tidemem.schemas.errors import RecordError
 from tidemem.schemas.limits import NESTING, ROW_VALUES
 
 # A string that is never closed runs to the end, so that no quote is scanned from twice.
-_JSON_STRING = r'"(?:[^"\\]++|\\.)*+"?'
-_JSON_MARK = re.compile(rf"{_JSON_STRING}|([,\[\]{{}}])", re.DOTALL)
-_PYTHON_TOKEN = re.compile(
-    r"""u?'((?:[^'\\]++|\\.)*+)'|u?"((?:[^"\\]++|\\.)*+)"|True|False|None|nan|[()'"]|,\s*+(?=[\]})])""",
-    re.DOTALL,
-)
-_IN_JSON = {"True": "true", "False": "false", "None": "null", "nan": "NaN", "(": "[", ")": "]"}
+_STRING = r""""(?:[^"\\]++|\\.)*+"?|'(?:[^'\\]++|\\.)*+'?"""
+_TOKEN = re.compile(rf"{_STRING}|[^\w\s\])}}:.]|\w++", re.DOTALL)
+_NAN = re.compile(rf"({_STRING})|\bnan\b", re.DOTALL)
+_STRING_END = re.compile(rf"({_STRING})\s*,?", re.DOTALL)
 _TOO_DEEP = f"the record is nested too deeply; the limit is {NESTING:,} levels"
-_TOO_MANY = f"the record holds too many values; the limit is {ROW_VALUES:,}"
 
 
 def parse_json(payload: bytes | str) -> Any:
-    """Takes what programs write beside the standard: a BOM, UTF-16 and NaN."""
-    if isinstance(payload, str) and len(payload) > ROW_VALUES:
-        _count_values(payload)
+    """Parse JSON, and what programs write beside the standard: a BOM, UTF-16 and NaN."""
+    if isinstance(payload, str):
+        _check_size(payload)
     try:
         return orjson.loads(payload)
     except orjson.JSONDecodeError as error:
@@ -33,8 +31,6 @@ def parse_json(payload: bytes | str) -> Any:
         if "depth" in error.msg or "recursion" in error.msg:
             raise RecordError(_TOO_DEEP) from None
         if "not valid UTF-8" in error.msg:
-            if isinstance(payload, str):
-                raise RecordError("not valid UTF-8; name the encoding with --encoding") from None
             cause = "not valid JSON: its bytes are neither UTF-8 nor UTF-16"
     try:
         return json.loads(payload.removeprefix("\ufeff") if isinstance(payload, str) else payload)
@@ -43,42 +39,36 @@ def parse_json(payload: bytes | str) -> Any:
 
 
 def parse_python(text: str) -> Any:
-    """Amazon's 2014 metadata, and lists as pandas writes them: respelled as JSON, then parsed."""
+    """Parse a Python literal, as in Amazon's 2014 metadata. `nan` means none."""
+    _check_size(text)
+    if "nan" in text:
+        text = _NAN.sub(lambda found: found[1] or "None", text)
     try:
         with warnings.catch_warnings(action="ignore"):  # of stray backslashes
-            respelled, tokens = _PYTHON_TOKEN.subn(_respell, text, count=2 * ROW_VALUES)
-        if tokens == 2 * ROW_VALUES:
-            raise RecordError(_TOO_MANY)
-        if len(respelled) > ROW_VALUES:
-            _count_values(respelled)
-        return json.loads(respelled)
-    except RecordError:
-        raise
-    except RecursionError:
-        raise RecordError(_TOO_DEEP) from None
-    except ValueError:
+            return ast.literal_eval(text)
+    except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
         raise RecordError("neither JSON nor a Python literal") from None
 
 
-def _respell(token: re.Match[str]) -> str:
-    if token.lastindex is None:
-        if token[0] in "'\"":
-            raise ValueError("a string is not closed")
-        return _IN_JSON.get(token[0], "")
-    text = token[token.lastindex]
-    if "\\" in text:
-        text = text.encode("latin-1", "backslashreplace").decode("unicode_escape")
-    return json.dumps(text)
+def written_list(text: str) -> list[Any] | None:
+    """Return the list that JSON, pandas or NumPy wrote as this text, or None if it is no list."""
+    with suppress(RecordError):
+        if not (text.startswith("[") and text.endswith("]")):
+            return None
+        if re.search(r"[\[\s,]u?'", text):
+            # NumPy leaves out the commas, and Python would then join the strings.
+            values = parse_python(_STRING_END.sub(r"\1,", text))
+        else:
+            values = parse_json(text)
+        return values if isinstance(values, list) else None
+    return None
 
 
-def _count_values(text: str) -> None:
-    """A parsed value takes far more memory than its text."""
-    values = depth = 0
-    for seen, mark in enumerate(_JSON_MARK.finditer(text)):
-        if mark.lastindex:
-            values += mark[1] in ",[{"
-            depth += (mark[1] in "[{") - (mark[1] in "]}")
-        if depth > NESTING:
-            raise RecordError(_TOO_DEEP)
-        if values > ROW_VALUES or seen > 4 * ROW_VALUES:
-            raise RecordError(_TOO_MANY)
+def _check_size(text: str) -> None:
+    """Refuse a text of too many values, which take far more memory parsed than written."""
+    if len(text) > ROW_VALUES:
+        values = 0
+        for seen, token in enumerate(_TOKEN.finditer(text)):
+            values += token[0] in ",[{("
+            if values > ROW_VALUES or seen > 4 * ROW_VALUES:
+                raise RecordError(f"the record holds too many values; the limit is {ROW_VALUES:,}")

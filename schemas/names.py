@@ -1,10 +1,12 @@
-"""The names that people give to the contract's fields."""
+"""The names that people give to the contract's fields, and to some of their values."""
 
 import re
 import unicodedata
 from functools import lru_cache
 
-_RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?\s*$")
+from tidemem.schemas.wire import KINDS
+
+_RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?\s*$", re.IGNORECASE)
 _REMARK = re.compile(r"\(.*\)|\[.*\]")
 _LONGEST = 200
 
@@ -22,17 +24,49 @@ _OTHER_NAMES = {
     "purchasetime invoicedate transactiondate ratingdate dateadded tdat",
     "rating": "stars starrating overall ratings userrating reviewrating score",
     "text": "reviewtext review reviewbody comment",
-    "kind": "eventtype",
-    "title": "name productname itemname producttitle itemtitle movietitle booktitle",
-    "brand": "brandname manufacturer",
-    "categories": "category genres genre productcategory categoryname class",
+    "kind": "eventtype eventname",
+    "title": "name productname itemname producttitle itemtitle movietitle booktitle "
+    "moviename prodname",
+    "brand": "brandname manufacturer itembrand",
+    "categories": "category genres genre productcategory itemcategory categoryname class",
     "description": "productdescription itemdescription desc overview",
     "event_id": "",
-    "available": "",
+    "available": "isavailable availability instock isinstock stockstatus isopen",
     "updated_at": "",
     "instruction": "",
 }
 OTHER_NAMES = {field: names.split() for field, names in _OTHER_NAMES.items()}
+
+_OTHER_KINDS = {
+    "purchase": "purchased buy bought order ordered transaction",
+    "view": "viewed viewitem productview productviewed pv",
+    "click": "clicked selectitem",
+    "play": "played",
+    "cart": "addtocart addedtocart",
+    "favorite": "favourite fav wishlist addtowishlist",
+    "like": "liked",
+    "comment": "commentcreated",
+    "refund": "refunded",
+    "return": "returned",
+    "cancel": "canceled cancelled cancellation",
+    "dislike": "disliked",
+    "impression": "viewitemlist",
+}
+KIND_BY_NAME = {
+    name: kind
+    for kind in KINDS
+    for name in (kind.replace("_", ""), *_OTHER_KINDS.get(kind, "").split())
+}
+_FLAGS = {
+    True: "true t yes y instock available open preorder backorder onbackorder recommended",
+    False: "false f no n outofstock soldout unavailable notavailable closed discontinued "
+    "notrecommended",
+}
+FLAGS = {name: flag for flag, names in _FLAGS.items() for name in names.split()}
+
+# What databases, pandas and analytics write for no value. `NA` and `Nan` can be real.
+NO_TEXT = {"", "NULL", "null", "nan", "NaN", "NaT", "<NA>", "\\N", "#N/A", "(not set)", "(null)"}
+NO_ID = NO_TEXT | {"None", "N/A", "n/a", "undefined", "(none)"}
 
 
 def fold(name: str) -> str:

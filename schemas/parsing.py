@@ -4,30 +4,32 @@ import math
 import re
 import reprlib
 import sys
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
 from tidemem.schemas.dates import date_readings, parse_date
-from tidemem.schemas.errors import RecordError
+from tidemem.schemas.errors import NoIdError, RecordError
 from tidemem.schemas.hashing import stable_id
 from tidemem.schemas.limits import KIND_CHARACTERS, TEXT_CHARACTERS
-from tidemem.schemas.literals import parse_json, parse_python
+from tidemem.schemas.literals import parse_json, written_list
+from tidemem.schemas.names import FLAGS, KIND_BY_NAME, NO_ID, NO_TEXT, fold
 from tidemem.schemas.wire import DEFAULT_K, PURCHASE, Interaction, Item, Request
 
 Fields = Mapping[str, Any]
 
-_MILLISECONDS_FROM = 1e11
+MILLISECONDS_FROM = 1e11
+THUMBS = {True: 5.0, False: 1.0}
+
+_EXACT_FLOATS = 2**53
 _NUMBER = re.compile(r"[+-]?(\d++\.?\d*+|\.\d++)([eE][+-]?\d++)?", re.ASCII)
 # After a short number, three digits could be thousands.
 _DECIMAL_COMMA = re.compile(r"-?\d++,(\d{1,2}|\d{4,})|(0|\d{4,}+),\d{3}", re.ASCII)
 _GROUPED = re.compile(r"\d{1,3}([,.' \xa0\u202f])\d{3}(\1\d{3}){2,5}", re.ASCII)
-_FULL_WIDTH = {code + 0xFEE0: code for code in b"0123456789.,+-"}
-_NO_NUMBER = {"na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-"}
-_TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+_FULL_WIDTH = {code + 0xFEE0: code for code in b"0123456789.,+-"} | {0x2212: ord("-")}
+_NO_NUMBER = {"na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n", "-"}
 
 
 def parse_json_object(payload: bytes | str) -> Fields:
@@ -38,49 +40,51 @@ def parse_json_object(payload: bytes | str) -> Fields:
 
 
 def parse_interaction(fields: Fields) -> Interaction:
-    user_id = parse_id(fields.get("user_id"), "user_id")
-    item_id = parse_id(fields.get("item_id"), "item_id")
+    user_id = parse_real_id(fields.get("user_id"), "user_id")
+    item_id = parse_real_id(fields.get("item_id"), "item_id")
     timestamp = parse_time(fields.get("timestamp"), "timestamp")
     event_id, rating, text = fields.get("event_id"), fields.get("rating"), fields.get("text")
-    kind = _kind(fields.get("kind") or fields.get("event_type"))
+    kind = parse_kind(fields.get("kind")) or parse_kind(fields.get("event_type"))
     return Interaction(
         user_id,
         item_id,
         timestamp,
-        _derived_id(user_id, item_id, timestamp, kind)
-        if _is_blank(event_id)
-        else parse_id(event_id, "event_id"),
-        None if rating is None else _rating(rating),
-        None if text is None else _text(text, "text"),
+        parse_event_id(event_id) or derived_id(user_id, item_id, timestamp, kind),
+        None if rating is None else parse_rating(rating),
+        None if text is None else parse_text(text, "text"),
         kind,
     )
 
 
-def _derived_id(user_id: str, item_id: str, timestamp: float, kind: str | None) -> str:
-    """A purchase is what an event with no kind is, and so has the same id."""
+def derived_id(user_id: str, item_id: str, timestamp: float, kind: str | None) -> str:
+    """Return the id of an event that was given none. A purchase has that of no kind."""
     parts = (user_id, item_id, round(timestamp * 1e6))
     return stable_id(*parts) if kind in (None, PURCHASE) else stable_id(*parts, kind)
 
 
-def _kind(value: object) -> str | None:
-    if value is None or not (kind := _text(value, "kind")):
+def parse_event_id(value: object) -> str | None:
+    return None if _is_no_id(value) else parse_id(value, "event_id")
+
+
+def parse_kind(value: object) -> str | None:
+    if value is None or _is_no_id(value) or not (kind := parse_text(value, "kind")):
         return None
     if len(kind) > KIND_CHARACTERS:
         raise RecordError(f"kind has {len(kind):,} characters; the limit is {KIND_CHARACTERS}")
-    return sys.intern(re.sub(r"[\s-]+", "_", kind.casefold()))
+    return KIND_BY_NAME.get(fold(kind)) or sys.intern(re.sub(r"[\s-]+", "_", kind.casefold()))
 
 
 def parse_item(fields: Fields) -> Item:
     updated_at = fields.get("updated_at")
-    brand = _text(fields.get("brand"), "brand")
+    brand = parse_text(fields.get("brand"), "brand")
     return Item(
-        parse_id(fields.get("item_id"), "item_id"),
-        _text(fields.get("title"), "title"),
+        parse_real_id(fields.get("item_id"), "item_id"),
+        parse_text(fields.get("title"), "title"),
         None if brand and brand.lower() == "unknown" else brand,
         _categories(fields.get("categories")),
-        _text(fields.get("description"), "description"),
-        _available(fields.get("available")),
-        None if _is_blank(updated_at) else parse_time(updated_at, "updated_at"),
+        parse_text(fields.get("description"), "description"),
+        parse_flag(fields.get("available"), "available") is not False,
+        None if _is_no_id(updated_at) else parse_time(updated_at, "updated_at"),
     )
 
 
@@ -95,7 +99,7 @@ def parse_request(fields: Fields) -> Request:
         parse_id(fields.get("user_id"), "user_id"),
         None if candidates is None else tuple(parse_id(id_, "a candidate") for id_ in candidates),
         k or DEFAULT_K,
-        _text(fields.get("instruction"), "instruction"),
+        parse_text(fields.get("instruction"), "instruction"),
     )
 
 
@@ -107,21 +111,35 @@ def parse_id(value: object, field: str) -> str:
     if isinstance(value, str) or type(value) in (int, UUID) or _is_whole_decimal(value):
         # Ids recur in every table; interned, each is held once.
         return sys.intern(_encodable(str(value), field))
+    if isinstance(value, float) and value.is_integer():  # pandas does so to a column with a gap
+        if abs(value) < _EXACT_FLOATS:
+            return sys.intern(str(int(value)))
+        raise _wrong(field, value, "text, since a float of this size has lost digits")
     raise _wrong(field, value, "text or a whole number")
+
+
+def parse_real_id(value: object, field: str) -> str:
+    """Parse a user's or an item's id, refusing what exports write in place of none."""
+    if _is_no_id(value):
+        if not _is_blank(value):
+            raise NoIdError(f"{field} is the placeholder {str(value).strip()!r}")
+        # A guest has no id, but an event with no item is a fault.
+        raise (NoIdError if field == "user_id" else RecordError)(f"{field} is missing")
+    return parse_id(value, field)
 
 
 def parse_time(value: object, field: str) -> float:
     """Unix seconds from seconds, milliseconds or a date. A time with no zone is UTC."""
-    if type(value) is int and 0 <= value < _MILLISECONDS_FROM:
+    if type(value) is int and 0 <= value < MILLISECONDS_FROM:
         return float(value)
     if _is_blank(value):
         raise RecordError(f"{field} is missing")
     seconds = parse_number(value)
     if seconds is None:
         seconds = _moment(value, field).timestamp()
-    elif seconds >= _MILLISECONDS_FROM:
+    elif seconds >= MILLISECONDS_FROM:
         seconds /= 1000
-    if not 0 <= seconds < _MILLISECONDS_FROM:
+    if not 0 <= seconds < MILLISECONDS_FROM:
         raise _wrong(field, value, "a time from 1970 on, in Unix seconds or milliseconds")
     return seconds + 0.0  # never -0.0
 
@@ -131,7 +149,7 @@ def _moment(value: object, field: str) -> datetime:
     if isinstance(text, str) and (moment := parse_date(text)):
         return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
     expected = "Unix seconds, milliseconds or ISO 8601, such as 2024-01-31T09:30:00Z"
-    if isinstance(text, str) and (unordered := date_readings(text)) and unordered[1]:
+    if isinstance(text, str) and date_readings(text):
         expected += ", since the order of day and month is never guessed"
     raise _wrong(field, value, expected)
 
@@ -153,52 +171,58 @@ def parse_number(value: object) -> float | None:
     return None
 
 
-def _rating(value: object) -> float | None:
+def parse_rating(value: object) -> float | None:
+    """Parse a number, of which 0 is none, or a thumb such as `true`."""
     if _is_blank(value) or (isinstance(value, str) and value.strip().lower() in _NO_NUMBER):
         return None
     rating = parse_number(value)
+    if rating is None and (thumb := _spelled_flag(value)) is not None:
+        return THUMBS[thumb]
     if rating is None or math.isinf(rating):
         raise _wrong("rating", value, "a number")
     return None if rating == 0 or math.isnan(rating) else rating
 
 
-def _text(value: object, field: str) -> str | None:
+def parse_text(value: object, field: str) -> str | None:
     if isinstance(value, str):
-        return _encodable(value, field).strip() or None
-    if value is None or (isinstance(value, float) and math.isnan(value)):
+        text = _encodable(value, field).strip()
+        return None if text in NO_TEXT else text
+    if _is_blank(value):
         return None
     if type(value) in (int, float):
         return str(value)
-    if isinstance(value, list) and not any(isinstance(part, list) for part in value):
-        return " ".join(filter(None, (_text(part, field) for part in value))) or None
+    if isinstance(value, list | tuple) and not any(isinstance(p, list | tuple) for p in value):
+        return " ".join(filter(None, (parse_text(part, field) for part in value))) or None
     raise _wrong(field, value, "text")
 
 
 def _categories(value: object) -> tuple[str, ...]:
     """From a list, a list of paths, or text: a written list, or names between `|` or commas."""
     if isinstance(value, str):
-        value = _names(_encodable(value, "categories"))
-    paths = value if isinstance(value, list) else [value]
-    names = (name for path in paths for name in (path if isinstance(path, list) else [path]))
-    texts = (_text(name, "categories") for name in names)
+        listed = written_list(_encodable(value, "categories"))
+        value = value.split("|" if "|" in value else ",") if listed is None else listed
+    names = (name for path in _listed(value) for name in _listed(path))
+    texts = (parse_text(name, "categories") for name in names)
     return tuple(dict.fromkeys(sys.intern(text) for text in texts if text))
 
 
-def _names(text: str) -> object:
-    if text.startswith("["):
-        for parse in (parse_json, parse_python):
-            with suppress(RecordError):
-                return parse(text)
-    return text.split("|" if "|" in text else ",")
+def _listed(value: object) -> Sequence[object]:
+    return value if isinstance(value, list | tuple) else [value]
 
 
-def _available(value: object) -> bool:
-    if _is_blank(value):
-        return True
-    truth = _TRUTH.get(str(value).strip().lower()) if isinstance(value, str | int) else None
-    if truth is None:
-        raise _wrong("available", value, "true or false")
-    return truth
+def parse_flag(value: object, field: str) -> bool | None:
+    """Parse `true`, `t`, `1.0`, `in stock` and their like. A blank is neither true nor false."""
+    if _is_no_id(value):
+        return None
+    if (number := parse_number(value)) in (0, 1):
+        return number == 1
+    if (flag := _spelled_flag(value)) is None:
+        raise _wrong(field, value, "true or false")
+    return flag
+
+
+def _spelled_flag(value: object) -> bool | None:
+    return FLAGS.get(fold(str(value))) if isinstance(value, str | bool) else None
 
 
 def _encodable(text: str, field: str) -> str:
@@ -208,9 +232,7 @@ def _encodable(text: str, field: str) -> str:
         try:
             text.encode()
         except UnicodeEncodeError:
-            raise RecordError(
-                f"{field} is not valid UTF-8; name a file's encoding with --encoding"
-            ) from None
+            raise RecordError(f"{field} is not valid UTF-8") from None
     return text
 
 
@@ -220,7 +242,13 @@ def _is_whole_decimal(value: object) -> bool:
 
 
 def _is_blank(value: object) -> bool:
-    return value is None or (isinstance(value, str) and not value.strip())
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def _is_no_id(value: object) -> bool:
+    return value.strip() in NO_ID if isinstance(value, str) else _is_blank(value)
 
 
 def _wrong(field: str, value: object, expected: str) -> RecordError:

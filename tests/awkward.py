@@ -3,7 +3,6 @@
 import io
 import tarfile
 import zipfile
-from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,7 +12,7 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tidemem.replay.readers.inputs import Inputs
+from tidemem.replay.readers.dataset import open_dataset
 from tidemem.replay.readers.reading import Reading
 from tidemem.schemas.parsing import parse_interaction
 
@@ -92,10 +91,11 @@ class Read(NamedTuple):
 
 
 def read(log, items=None, **reading):
+    """The events come in the files' order."""
     with TemporaryDirectory() as name:
-        folder = Path(name)
-        paths = save(folder / "log", log), items and save(folder / "items", items)
-        with closing(Inputs(*paths, Reading(**reading), folder)) as inputs:
-            events, catalogue = list(inputs.interactions()), list(inputs.items())
-        rejects = [(line, cause) for _, line, cause in inputs.log_report.first_rejects]
-        return Read(events, catalogue, rejects, "\n".join(inputs.warnings()))
+        paths = save(Path(name, "log"), log), items and save(Path(name, "items"), items)
+        with open_dataset(*paths, reading=Reading(**reading)) as dataset:
+            rows = dataset.interactions("SELECT *, 0 AS label FROM events", "position")
+            events = [event for event, _ in rows]
+    rejects = [(line, cause) for _, line, cause in dataset.log_report.first_rejects]
+    return Read(events, dataset.items, rejects, "\n".join(dataset.warnings()))

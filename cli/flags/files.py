@@ -9,8 +9,12 @@ from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from tidemem.replay.readers.reading import DATE_FORMATS, DEFAULT_REJECT_SHARE
-from tidemem.schemas.wire import Interaction, Item
+from tidemem.replay.readers.reading import (
+    DATE_FORMATS,
+    DEFAULT_REJECT_SHARE,
+    ITEM_FIELDS,
+    LOG_FIELDS,
+)
 
 
 def files(command: ArgumentParser) -> None:
@@ -33,14 +37,14 @@ def files(command: ArgumentParser) -> None:
     add(
         "--columns",
         metavar="FIELD=COLUMN,...",
-        type=_columns(Interaction.__struct_fields__),
+        type=_columns(LOG_FIELDS),
         default={},
         help="as in user_id=Customer,timestamp=3; with no header, the fields in order",
     )
     add(
         "--item-columns",
         metavar="FIELD=COLUMN,...",
-        type=_columns(Item.__struct_fields__),
+        type=_columns(ITEM_FIELDS),
         default={},
         help="the same, for the items",
     )
@@ -66,6 +70,11 @@ def files(command: ArgumentParser) -> None:
         action="append",
         default=[],
         help="of a folder, archive or workbook, read only what matches, such as '2024-*.csv'",
+    )
+    add(
+        "--query",
+        metavar="SQL",
+        help="make the log by a SELECT in DuckDB's SQL, over `log` or each file by its name",
     )
     add("--rejects", metavar="FILE", type=Path, help="list rejected rows here (default: the cache)")
     add(

@@ -20,6 +20,7 @@ def dataset_of(
         separator=arguments.separator,
         quotes=not arguments.no_quotes,
         members=tuple(arguments.member),
+        query=arguments.query,
         rejects=arguments.rejects,
         max_rejects=arguments.max_rejects,
     )

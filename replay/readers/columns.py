@@ -1,43 +1,73 @@
-"""Which of a table's columns hold the contract's fields."""
+"""Which of a table's columns hold which fields."""
 
 import re
+import shlex
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
-from tidemem.replay.readers.headerless import advice, amazon_ratings
-from tidemem.replay.readers.layouts import ITEM_LAYOUTS, LOG_LAYOUTS, OWN_ITEMS, OWN_LOG, Layout
-from tidemem.replay.readers.reading import POSITION
+from tidemem.replay.readers.headerless import advice
+from tidemem.replay.readers.layouts import LAYOUTS, Layout, Pick
+from tidemem.replay.readers.reading import DESCRIBING, ITEM_FIELDS, LOG_FIELDS, POSITION
 from tidemem.replay.readers.rows import NoTableError, Source
 from tidemem.schemas.errors import InputError, RecordError
 from tidemem.schemas.limits import COLUMNS
-from tidemem.schemas.names import OTHER_NAMES, fold
-from tidemem.schemas.parsing import Fields, parse_interaction, parse_item
-from tidemem.schemas.wire import Interaction, Item
+from tidemem.schemas.names import NO_ID, OTHER_NAMES, fold
+from tidemem.schemas.parsing import (
+    Fields,
+    parse_flag,
+    parse_item,
+    parse_kind,
+    parse_number,
+    parse_rating,
+)
+from tidemem.schemas.wire import KINDS, Interaction
 
 _CLOCK = re.compile(r"\d\d?:\d\d.*")
-_LEAST = {"user_id": "u", "item_id": "i", "timestamp": 0}
+# Names in a log that count only if their values fit. A plain `title` there is often a review's.
+_LOOSE_NAMES = {
+    "kind": "event action actiontype behavior behaviortype interaction interactiontype type",
+    "label": "label clicked click isclick",
+    "quantity": "qty",
+    "thumb": "thumb isrecommended votedup thumbsup",
+    "title": "itemname productname itemtitle producttitle movietitle booktitle",
+    "brand": "brand itembrand",
+    "categories": "categories category itemcategory productcategory genres",
+    "description": "itemdescription productdescription",
+}
+_FITS: dict[str, Callable[[object], object]] = {
+    "rating": lambda value: parse_rating(value) or True,
+    "kind": lambda value: parse_kind(value) in KINDS,
+    "label": lambda value: parse_number(value) == -1 or parse_flag(value, "") is not None,
+    "quantity": lambda value: parse_number(value) is not None,
+    "thumb": lambda value: parse_flag(value, "") is not None,
+    "text": lambda value: isinstance(value, str | list),
+}
 
 
 @dataclass(frozen=True, slots=True)
-class Kind:
-    layouts: Sequence[Layout]
-    own: Layout
-    parse: Callable[[Fields], Interaction | Item]
+class Role:
+    """What a table is for: the log, or its items."""
+
+    name: str
+    fields: tuple[str, ...]
+    required: tuple[str, ...]
     time_field: str
     flag: str
     needs: str
 
 
-LOG = Kind(
-    LOG_LAYOUTS,
-    OWN_LOG,
-    parse_interaction,
+_EVENT = ("user_id", "item_id", "timestamp")
+LOG = Role(
+    "log",
+    LOG_FIELDS,
+    _EVENT,
     "timestamp",
     "--columns",
     "A log needs user_id, item_id and timestamp",
 )
-ITEMS = Kind(
-    ITEM_LAYOUTS, OWN_ITEMS, parse_item, "updated_at", "--item-columns", "Items need an item_id"
+ITEMS = Role(
+    "items", ITEM_FIELDS, ("item_id",), "updated_at", "--item-columns", "Items need an item_id"
 )
 
 
@@ -50,89 +80,112 @@ class MissingColumnsError(NoTableError):
 @dataclass(frozen=True, slots=True)
 class Columns:
     layout: Layout
-    read_from: dict[str, list[str]]  # by field, as the file spells them
-    translate: Callable[[Fields], Fields]
+    names: list[str]  # of all the columns in the first rows
+    picks: dict[str, Pick]  # by field; a column that JSON's first rows lack may come later
     is_as_flagged: bool
+
+    def read_from(self, field: str) -> list[str]:
+        """Return the columns in the first rows that hold the field."""
+        return [name for name in _flat(self.picks.get(field, [])) if name in self.names]
+
+    def described(self, field: str) -> str:
+        parts = ([n for n in _flat([part]) if n in self.names] for part in self.picks[field])
+        return " or ".join(" + ".join(names) for names in parts if names)
+
+    @property
+    def found(self) -> list[str]:
+        return [field for field in self.picks if self.read_from(field)]
+
+    @property
+    def unused(self) -> list[str]:
+        used = {name for pick in self.picks.values() for name in _flat(pick)}
+        return [name for name in self.names if name not in used]
 
 
 def find_columns(
-    kind: Kind, source: Source, sample: Sequence[Fields], named: Mapping[str, str]
+    role: Role, source: Source, sample: Sequence[Fields], named: Mapping[str, str], key: str = ""
 ) -> Columns:
-    """Flags come first, then a known layout, then the other names that people use."""
+    """Pick by flags, then a layout, then the usual names. `key` is the log's column of items."""
     names = list(dict.fromkeys(name for row in sample for name in row))
     if len(names) > COLUMNS:
         raise NoTableError(f"{source.name} has {len(names):,} columns; the limit is {COLUMNS:,}")
     is_numbered = names == [str(at) for at in range(1, len(names) + 1)]
-    if is_numbered and not named and kind is LOG:
-        named = amazon_ratings(sample)
-    layout = _layout(kind, sample)
-    if source.is_member and not is_numbered:
+    layouts = () if is_numbered and {*role.required} <= {*named} else LAYOUTS[role.name]
+    layout = next((each for each in layouts if each.fits(names, sample, source.separator)), None)
+    if source.is_member and (layout or not is_numbered):
         # A flag may be meant for the folder's other files.
         named = {f: c for f, c in named.items() if c in names or not POSITION.fullmatch(c)}
         if layout and any(_named(column, names) is None for column in named.values()):
             named = {}
-    layout = layout or kind.own
-    picked = {field: _named(column, names) for field, column in named.items()}
-    picks = {field: columns for field, columns in picked.items() if columns is not None}
-    spelled = _spellings(source, kind, layout, names, ignored=picks)
-    read_from = {
-        field: found
-        for field, known in layout.columns.items()
-        if (found := [spelled[name] for name in known if name in spelled])
+    layout = layout or Layout()
+    flagged = {field: _named(column, names) for field, column in named.items()}
+    picks: dict[str, Pick] = {
+        field: [parts] if len(parts) > 1 else [*parts]
+        for field, parts in flagged.items()
+        if parts is not None
     }
-    rivals = {}
-    for field in kind.own.columns:
-        if field not in read_from and field not in picked:
-            taken = {name for columns in (read_from | picks).values() for name in columns}
-            free = [name for name in names if name not in taken]
-            if others := _other_names(kind, source, field, free, sample):
-                picks[field] = sorted(others, key=lambda name: _is_clock(name, sample))
-                clocks = [_is_clock(name, sample) for name in picks[field]]
-                if len(others) > 1 and (field, clocks) != ("timestamp", [False, True]):
-                    rivals[field] = others
-    read_from = {field: columns for field, columns in (read_from | picks).items() if columns}
-    unknown = [named[field] for field, columns in picked.items() if columns is None]
-    missing = [f for f in kind.own.columns if f in kind.own.marks and f not in read_from]
-    if unknown or missing:
-        cure = advice(sample) if is_numbered and kind is LOG and not named else None
-        if cure:
+    joined = [name for name in names if fold(name) == fold(key) and not is_numbered]
+    if role is ITEMS and joined and "itemid" not in map(fold, names):
+        picks.setdefault("item_id", [joined[0]])
+    for field in role.fields:
+        if field not in flagged and field not in picks:
+            pick = layout.fields.get(field, field if _has_own_name(role, source, field) else [])
+            picks[field] = _respelled(role, source, field, pick, names)
+    columns, rivals = Columns(layout, names, picks, bool(named)), {}
+    for field in role.fields:
+        if field in flagged or columns.read_from(field):
+            continue
+        if role is LOG and field in DESCRIBING[1:] and not columns.read_from("title"):
+            continue
+        others = _other_names(role, source, field, columns.unused, sample)
+        others.sort(key=lambda name: _is_clock(name, sample))
+        if others:
+            picks[field] = [others] if len(others) > 1 else [*others]
+        elif field == "kind":
+            picks[field].append("event_type")
+        clocks = [_is_clock(name, sample) for name in others]
+        if len(others) > 1 and (field, clocks) != ("timestamp", [False, True]):
+            rivals[field] = others
+    if role is LOG and "user_id" not in (*flagged, *layout.fields, *rivals):
+        rivals |= _fuller_users(source, columns, sample)
+    unknown = [named[field] for field, parts in flagged.items() if parts is None]
+    if (missing := [f for f in role.required if not columns.read_from(f)]) or unknown:
+        known = (each for each in LAYOUTS["items"] if each.fits(names, sample, source.separator))
+        if is_numbered and role is LOG and not (named or any(known)) and (cure := advice(sample)):
             raise InputError(f"{source.name} has no header, so its columns must be named. {cure}")
-        message = _lacking(kind, source, sample, names, unknown, missing)
-        raise MissingColumnsError(message, set(read_from))
-    for field, others in rivals.items():
-        raise _rivals(kind, source, field, others)
-    renames = {known: name for known, name in spelled.items() if known != name}
-    return Columns(layout, read_from, _translator(layout, renames, picks), bool(named))
+        message = _lacking(role, source, sample, names, unknown, missing)
+        raise MissingColumnsError(message, set(columns.found))
+    if rivals:
+        raise _rivals(role, source, rivals)
+    return columns
 
 
-def _layout(kind: Kind, sample: Sequence[Fields]) -> Layout | None:
-    for keys in dict.fromkeys(map(tuple, sample)):
-        names = set(map(fold, keys))
-        for layout in kind.layouts:
-            if names.issuperset(map(fold, layout.marks)):
-                return layout
-    return None
+def _flat(pick: Pick) -> list[str]:
+    return [name for part in pick for name in ([part] if isinstance(part, str) else part)]
 
 
-def _spellings(
-    source: Source, kind: Kind, layout: Layout, names: list[str], ignored: Mapping[str, object]
-) -> dict[str, str]:
-    """The file's spelling of each name that the layout reads."""
-    spelled = {}
-    for field, known_names in layout.columns.items():
-        for known in () if field in ignored else known_names:
-            found = [known] if known in names else [n for n in names if fold(n) == fold(known)]
-            if known == "event_id" and "user_id" in names:
-                found = [name for name in found if not name.isalnum()]  # `eventId` is not ours
-            if len(found) > 1:
-                raise _rivals(kind, source, field, found)
-            if found:
-                spelled[known] = found[0]
-    return spelled
+def _has_own_name(role: Role, source: Source, field: str) -> bool:
+    """Tell whether a column of the field's own name holds it, whatever its values."""
+    return role is ITEMS or source.is_query or field in (*Interaction.__struct_fields__, "quantity")
+
+
+def _respelled(role: Role, source: Source, field: str, pick: str | Pick, names: list[str]) -> Pick:
+    """Return the pick as the file spells its columns."""
+
+    def spelled(known: str) -> str:
+        found = [known] if known in names else [n for n in names if fold(n) == fold(known)]
+        if known == "event_id" and "user_id" in names:
+            found = [name for name in found if not name.isalnum()]  # `eventId` is not ours
+        if len(found) > 1:
+            raise _rivals(role, source, {field: found})
+        return found[0] if found else known
+
+    parts: Pick = [pick] if isinstance(pick, str) else pick
+    return [spelled(part) if isinstance(part, str) else [*map(spelled, part)] for part in parts]
 
 
 def _named(column: str, names: list[str]) -> list[str] | None:
-    """None if there is no such column."""
+    """Return the columns that a flag names; None if there is no such column."""
     if not column or column in names:
         return [column] if column else []
     if POSITION.fullmatch(column):
@@ -144,59 +197,58 @@ def _named(column: str, names: list[str]) -> list[str] | None:
 
 
 def _other_names(
-    kind: Kind, source: Source, field: str, names: list[str], sample: Sequence[Fields]
+    role: Role, source: Source, field: str, names: list[str], sample: Sequence[Fields]
 ) -> list[str]:
-    """Of an optional field, the likeliest. Of a required one, every rival."""
-    others = OTHER_NAMES[field]
-    if kind is ITEMS and field == "item_id" and not source.is_member:
+    """Return an optional field's likeliest column, or all that could be a required one."""
+    usual = OTHER_NAMES.get(field, []) if role is ITEMS or field not in DESCRIBING else []
+    others = [*usual, *_LOOSE_NAMES.get(field, "").split() * (role is LOG)]
+    if role is ITEMS and field == "item_id" and not source.is_member:
         others = ["id", *others]
     found = sorted((n for n in names if fold(n) in others), key=lambda n: others.index(fold(n)))
-    if field not in kind.own.marks:
-        return [name for name in found if _fits(kind, field, name, sample)][:1]
+    if field not in role.required:
+        is_sure = field == "kind"
+        return [n for n in found if (is_sure and fold(n) in usual) or _fits(field, n, sample)][:1]
     # `product` gives way to `product_id`, and `asin` to `parent_asin`.
     folded = set(map(fold, found))
     return [name for name in found if not folded & {f"{fold(name)}id", f"parent{fold(name)}"}]
+
+
+def _fuller_users(
+    source: Source, columns: Columns, sample: Sequence[Fields]
+) -> dict[str, list[str]]:
+    """Find a column that names the many rows' users which `user_id` does not, as in GA4."""
+    names = [*_other_names(LOG, source, "user_id", columns.unused, sample)]
+    names += columns.read_from("user_id")
+    filled = [sum(str(row.get(name)) not in NO_ID for row in sample) for name in names]
+    return {"user_id": names} if names and filled[-1] < 0.8 * filled[0] else {}
 
 
 def _is_clock(column: str, sample: Sequence[Fields]) -> bool:
     return any(_CLOCK.fullmatch(str(row.get(column))) for row in sample)
 
 
-def _fits(kind: Kind, field: str, column: str, sample: Sequence[Fields]) -> bool:
-    """A `score` of words is not a rating, and must not cost the log its rows."""
-    failures = 0
-    for row in sample:
-        try:
-            kind.parse({**_LEAST, field: row.get(column)})
-        except RecordError as error:
-            failures += "UTF-8" not in str(error)
-    return failures <= len(sample) / 2
+def _fits(field: str, column: str, sample: Sequence[Fields]) -> bool:
+    """Tell whether most values suit the field: a `score` of words is no rating."""
+    fits = _FITS.get(field, lambda value: parse_item({"item_id": "i", field: value}))
+    values, fitting = [row[column] for row in sample if row.get(column) not in (None, "")], 0
+    for value in values:
+        with suppress(RecordError):
+            fitting += bool(fits(value))
+    return fitting >= len(values) * (0.9 if field in ("label", "thumb") else 0.5)
 
 
-def _translator(
-    layout: Layout, renames: dict[str, str], picks: dict[str, list[str]]
-) -> Callable[[Fields], Fields]:
-    def value(row: Fields, columns: list[str]) -> object:
-        if len(columns) == 1:
-            return row.get(columns[0])
-        return " ".join(str(row[name]) for name in columns if row.get(name) is not None)
-
-    def translate(row: Fields) -> Fields:
-        fields = layout.translate({**row, **{new: row.get(old) for new, old in renames.items()}})
-        return {**fields, **{field: value(row, columns) for field, columns in picks.items()}}
-
-    return translate if renames or picks else layout.translate
-
-
-def _rivals(kind: Kind, source: Source, field: str, names: list[str]) -> InputError:
-    return InputError(
-        f"{source.name}: {field} could be the column {' or '.join(map(repr, names))}. "
-        f"Say which, as in {kind.flag} '{field}={names[0]}'."
-    )
+def _rivals(role: Role, source: Source, rivals: dict[str, list[str]]) -> InputError:
+    doubts = [f"{f} could be the column {' or '.join(map(repr, n))}" for f, n in rivals.items()]
+    # The finer of two times is the likelier: `event_timestamp` beside `event_date`.
+    likeliest = {
+        f: min(n, key=lambda name: "timestamp" not in fold(name)) for f, n in rivals.items()
+    }
+    flag = shlex.quote(",".join(f"{field}={name}" for field, name in likeliest.items()))
+    return InputError(f"{source.name}: {'; '.join(doubts)}. Say which, as in {role.flag} {flag}")
 
 
 def _lacking(
-    kind: Kind,
+    role: Role,
     source: Source,
     sample: Sequence[Fields],
     names: list[str],
@@ -205,11 +257,12 @@ def _lacking(
 ) -> str:
     has = f"{source.name} has the columns {', '.join(name[:40] for name in names[:20])}"
     if unknown:
-        return f"{has}, but {kind.flag} names {unknown[0]!r}."
-    for name, value in sample[0].items() if len(sample) == 1 else ():
-        if isinstance(value, list) and value and isinstance(value[0], dict):
-            return f"{source.name} has its rows inside {name!r}; save that array on its own."
+        return f"{has}, but {role.flag} names {unknown[0]!r}."
+    for name, value in sample[0].items():
+        if role is LOG and isinstance(value, list) and value and isinstance(value[0], dict):
+            query = f'SELECT *, unnest("{name}", recursive := true) FROM log'
+            return f"{has}, with rows inside {name!r}. Give --query {shlex.quote(query)}"
     example = ",".join(f"{field}=COLUMN" for field in missing)
-    cure = f"{has}. {kind.needs}: give {kind.flag} {example}, with a name or a position from 1."
+    cure = f"{has}. {role.needs}: give {role.flag} {example}, with a name or a position from 1."
     is_unsplit = len(names) == 1 and source.form.startswith("text")
     return cure + " If its columns were not told apart, give --separator." * is_unsplit

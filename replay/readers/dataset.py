@@ -4,8 +4,10 @@ import hashlib
 import itertools
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,40 +18,41 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tidemem.replay.progress import Progress, silent
-from tidemem.replay.readers.doubts import doubts
+from tidemem.replay.readers.doubts import better_key, id_doubts, kind_doubts, time_doubts
 from tidemem.replay.readers.inputs import Inputs
 from tidemem.replay.readers.reading import Reading
-from tidemem.replay.readers.records import FileReport
-from tidemem.replay.readers.texts import TextStore, no_room
+from tidemem.replay.readers.rejects import Rejects
+from tidemem.replay.readers.reports import FileReport
+from tidemem.replay.readers.scratch import QUIET, TextStore, connect, no_room
+from tidemem.schemas.settings import DAY
 from tidemem.schemas.tables import Event
 from tidemem.schemas.wire import Interaction, Item
 
-_SORT_MEMORY = "384MB"
-_QUIET = "SET enable_progress_bar = false"  # it would draw on standard output
 _BATCH = 16_384
+_ROW_GROUP = 122_880  # DuckDB takes three times as long over smaller inserts
 _FEW_DESCRIBED = 0.5
-_BARE_DIGEST = Event.of(Interaction("", "", 0, "")).digest
 
-_ROWS = pa.schema(
-    {
-        "position": pa.int64(),
-        "user_id": pa.string(),
-        "item_id": pa.string(),
-        "timestamp": pa.float64(),
-        "event_id": pa.string(),
-        "rating": pa.float64(),
-        "kind": pa.string(),
-        "text_offset": pa.int64(),
-        "text_length": pa.int64(),
-        "digest": pa.int64(),
-    }
-)
-# Rivals are ordered as by `Event.content`.
-_DEDUPLICATE = """
-    CREATE TABLE events AS
-    SELECT * EXCLUDE (digest) FROM rows
-    QUALIFY row_number() OVER (
-        PARTITION BY user_id, event_id ORDER BY timestamp, item_id, digest, position) = 1"""
+_EVENTS = """
+    CREATE TABLE events (
+        user_id VARCHAR, item_id VARCHAR, timestamp DOUBLE, event_id VARCHAR, rating DOUBLE,
+        kind VARCHAR, position BIGINT, text_offset BIGINT, text_length BIGINT)"""
+_RIVALS = """
+    SELECT *, position AS label FROM events WHERE hash(user_id, event_id) IN (FROM shared_keys)"""
+_SHARED_KEYS = """
+    CREATE TABLE shared_keys AS
+    SELECT hash(user_id, event_id) AS key FROM events GROUP BY key HAVING count(*) > 1"""
+_KINDS = "SELECT kind, count(*) FROM events WHERE kind NOTNULL GROUP BY 1 ORDER BY 2 DESC, 1"
+_IDS = """
+    CREATE TABLE ids AS
+    SELECT 'user_id' AS field, id FROM (SELECT DISTINCT user_id AS id FROM events) UNION ALL
+    SELECT 'item_id', id FROM (SELECT DISTINCT item_id AS id FROM events)"""
+# The first time that has not come yet, a month or more past the one before, with most rows earlier.
+_FUTURE = """
+    SELECT min(timestamp) FROM (
+        SELECT timestamp, lag(timestamp) OVER (ORDER BY timestamp) AS before,
+            percent_rank() OVER (ORDER BY timestamp) AS share_before
+        FROM events)
+    WHERE timestamp > $now AND timestamp > before + 30 * 86400 AND share_before > 0.5"""
 
 
 class Summary(Struct, frozen=True):
@@ -61,10 +64,13 @@ class Summary(Struct, frozen=True):
     items_with_metadata: int
     first: int | float
     last: int | float
+    kinds: dict[str, int] = {}
+    unused_columns: tuple[str, ...] = ()
+    unused_item_columns: tuple[str, ...] = ()
 
 
 class Dataset:
-    """`events` is a table of the kept rows; `position` is a row's place among those read."""
+    """`events` is a table of the kept rows; `position` rises in the files' order."""
 
     def __init__(
         self,
@@ -79,18 +85,21 @@ class Dataset:
         self._only_logged_items = only_logged_items
         self._inputs = inputs
         self.log_report, self.items_report = inputs.log_report, inputs.items_report
-        # Opened first, so that a wrong items file is refused before a long log is read.
-        records = inputs.items()
         self._load_log(advance)
-        logged = {item_id for (item_id,) in self.select("SELECT DISTINCT item_id FROM events")}
-        self.items = _latest(records, logged if only_logged_items else None, advance)
+        self._leave_out_future()
+        self._deduplicate()
+        self.execute(_IDS)
+        logged = {
+            item_id for (item_id,) in self.select("SELECT id FROM ids WHERE field = 'item_id'")
+        }
+        self.items = _latest(inputs.items(), logged if only_logged_items else None, advance)
         self.summary = self._summarize(logged)
-        self._doubts = list(doubts(self.select, self.summary.first, self.summary.last))
+        self._doubts = list(self._find_doubts(logged))
 
     def select(self, query: str, parameters: Mapping[str, object] = {}) -> Iterator[Any]:
         """The rows of a query as tuples, fetched in batches."""
         with self._database.cursor() as cursor:
-            cursor.execute(_QUIET).execute(query, dict(parameters))
+            cursor.execute(QUIET).execute(query, dict(parameters))
             while batch := cursor.fetchmany(_BATCH):
                 yield from batch
 
@@ -101,7 +110,7 @@ class Dataset:
         with self._database.cursor() as cursor:
             for name, table in tables.items():
                 cursor.register(name, table)
-            cursor.execute(_QUIET).execute(statement, dict(parameters))
+            cursor.execute(QUIET).execute(statement, dict(parameters))
 
     def recount(self) -> None:
         """Bring the summary's events, users and span up to date with the `events` table."""
@@ -123,60 +132,100 @@ class Dataset:
                 rating, kind, label
             FROM ({source}) ORDER BY {order}"""
         for row in self.select(query, parameters):
-            user, item, time, event_id, *address, rating, kind, label = row
+            user, item, at, event_id, *address, rating, kind, label = row
             text = self._texts.read(*address)
             yield (
-                Interaction(sys.intern(user), sys.intern(item), time, event_id, rating, text, kind),
+                Interaction(sys.intern(user), sys.intern(item), at, event_id, rating, text, kind),
                 label,
             )
 
     @property
     def reports(self) -> list[FileReport]:
-        return [report for report in (self.log_report, self.items_report) if report]
+        return self._inputs.reports
 
     def warnings(self) -> list[str]:
-        found = [*self._inputs.warnings(), *self._doubts]
-        described, logged = self.summary.items_with_metadata, self.summary.items
-        if self.items_report is None:
-            found.append("No --items file: notes and text similarity have only item ids to go on.")
-        elif described < _FEW_DESCRIBED * logged:
-            found.append(
-                f"Only {described:,} of the log's {logged:,} items have metadata. "
-                f"Check that {self.items_report.path} belongs to this log and uses the same ids."
-            )
-        return found
+        return [*self._inputs.warnings(), *self._doubts]
 
     def _load_log(self, advance: Callable[[int], None]) -> None:
-        self._database.from_arrow(_ROWS.empty_table()).create("rows")
-        rows = itertools.starmap(self._row, enumerate(self._inputs.interactions()))
-        while batch := list(itertools.islice(rows, _BATCH)):
-            table = pa.table(list(zip(*batch, strict=True)), schema=_ROWS)
-            self._database.from_arrow(table).insert_into("rows")
-            advance(len(batch))
-        self._database.execute(_DEDUPLICATE)
+        self._database.execute(_EVENTS)
+        held: list[pa.Table] = []
+        for events in self._inputs.events():
+            if sum(map(len, held)) >= _ROW_GROUP:
+                self._database.from_arrow(pa.concat_tables(held)).insert_into("events")
+                held.clear()
+            offsets, lengths = self._texts.add(events["text"].combine_chunks())
+            rows = events.drop_columns("text").append_column("text_offset", [offsets])
+            held.append(rows.append_column("text_length", [lengths]))
+            advance(len(events))
+        self._database.from_arrow(pa.concat_tables(held)).insert_into("events")
 
-    def _row(self, position: int, seen: Interaction) -> tuple[object, ...]:
-        fields = (seen.user_id, seen.item_id, seen.timestamp, seen.event_id, seen.rating, seen.kind)
-        if seen.rating is None and seen.text is None:
-            return (position, *fields, 0, 0, _BARE_DIGEST)
-        return (position, *fields, *self._texts.add(seen.text), Event.of(seen).digest)
+    def _leave_out_future(self) -> None:
+        """Reject placeholders such as 2099, which would move the clock past every trend."""
+        now = time.time() + DAY
+        if not any(
+            self.select("SELECT 1 FROM events WHERE timestamp > $now LIMIT 1", {"now": now})
+        ):
+            return
+        ((first,),) = self.select(_FUTURE, {"now": now})
+        if first is None:
+            return
+        cause = f"time is in the future, from {datetime.fromtimestamp(first, UTC):%Y-%m-%d} on"
+        future = "FROM events WHERE timestamp >= $first"
+        query = f"SELECT position, concat_ws(',', user_id, item_id, timestamp) {future} ORDER BY 1"
+        for position, text in self.select(query, {"first": first}):
+            self._inputs.leave_out(position, text, cause)
+        self.execute(f"DELETE {future}", {"first": first})
+        self.log_report.check()
 
-    def _extent(self) -> dict[str, Any]:
-        ((events, users, *span),) = self.select(
-            "SELECT count(*), count(DISTINCT user_id), min(timestamp), max(timestamp) FROM events"
+    def _deduplicate(self) -> None:
+        """Keep, of the rows with one key, the one that the pipeline would."""
+        self.execute(_SHARED_KEYS)
+        if not any(self.select("SELECT 1 FROM shared_keys LIMIT 1")):
+            return
+        rivals = self.interactions(_RIVALS, "user_id, event_id, position")
+        beaten = (
+            position
+            for _, rows in itertools.groupby(rivals, lambda row: (row[0].user_id, row[0].event_id))
+            for _, position in sorted(rows, key=lambda row: Event.of(row[0]).content)[1:]
+        )
+        if len(positions := pa.array(beaten, pa.int64())):
+            gone = pa.table({"position": positions})
+            self.execute("DELETE FROM events WHERE position IN (FROM gone)", gone=gone)
+
+    def _extent(self, users: str = "count(DISTINCT user_id)") -> dict[str, Any]:
+        ((events, count, *span),) = self.select(
+            f"SELECT count(*), {users}, min(timestamp), max(timestamp) FROM events"
         )
         first, last = (plain_seconds(seconds or 0) for seconds in span)
-        return {"events": events, "users": users, "first": first, "last": last}
+        return {"events": events, "users": count, "first": first, "last": last}
 
     def _summarize(self, logged: set[str]) -> Summary:
-        extent = self._extent()
+        extent = self._extent("(SELECT count(*) FROM ids WHERE field = 'user_id')")
         return Summary(
             **extent,
             items=len(logged),
             duplicates=self.log_report.rows - self.log_report.rejected - extent["events"],
             rejected=self.log_report.rejected,
             items_with_metadata=sum(i.has_metadata and i.item_id in logged for i in self.items),
+            kinds=dict(self.select(_KINDS)),
+            unused_columns=self.log_report.unused_columns,
+            unused_item_columns=self.items_report.unused_columns if self.items_report else (),
         )
+
+    def _find_doubts(self, logged: set[str]) -> Iterator[str]:
+        yield from id_doubts(self.select)
+        yield from time_doubts(self.summary.first, self.summary.last)
+        yield from kind_doubts(self.summary.kinds)
+        described, report = self.summary.items_with_metadata, self.items_report
+        if report is None and not described:
+            yield "No --items file: notes and text similarity have only item ids to go on."
+        elif described < _FEW_DESCRIBED * len(logged):
+            found = f"Only {described:,} of the log's {len(logged):,} items have metadata."
+            if report:
+                found += better_key(report.tables[0], logged) or (
+                    f" Check that {report.path} belongs to this log and uses the same ids."
+                )
+            yield found
 
 
 def _latest(
@@ -206,20 +255,22 @@ def open_dataset(
     only_logged_items: bool = False,
     progress: Progress = silent,
 ) -> Iterator[Dataset]:
-    with tempfile.TemporaryDirectory(prefix="tidemem-") as scratch:
-        # A window query holds a share of the rows per thread, which it cannot spill.
-        config: dict[str, Any] = {"memory_limit": _SORT_MEMORY, "threads": 1}
+    logs, catalogues, reading = _paths(log), _paths(items or ()), reading or Reading()
+    with tempfile.TemporaryDirectory(prefix="tidemem-") as name:
+        scratch = Path(name)
         try:
-            with (
-                duckdb.connect(Path(scratch) / "log.duckdb", config=config) as database,
-                (Path(scratch) / "texts").open("w+b") as texts,
-            ):
-                database.execute(_QUIET)
+            with connect(scratch / "log") as database, (scratch / "texts").open("w+b") as texts:
                 advance = progress("Reading rows", None)
-                with closing(Inputs(log, items, reading or Reading(), Path(scratch))) as inputs:
+                with closing(Rejects(reading.rejects, [*logs, *catalogues])) as rejects:
+                    inputs = Inputs(logs, catalogues, reading, rejects, scratch)
                     dataset = Dataset(
                         database, TextStore(texts), inputs, only_logged_items, advance
                     )
+                inputs.finder.discard_copies()
                 yield dataset
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
-            raise no_room(scratch, str(error).partition("\n")[0]) from None
+            raise no_room(name, str(error).partition("\n")[0]) from None
+
+
+def _paths(given: Path | Sequence[Path]) -> list[Path]:
+    return [given] if isinstance(given, Path) else list(given)

@@ -4,180 +4,235 @@ import csv
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from tidemem.replay.readers.decoding import TOO_LONG, Line
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
 from tidemem.replay.readers.header import cells_of, find_header, is_time
+from tidemem.replay.readers.lines import TOO_LONG, Block
 from tidemem.replay.readers.reading import Reading
-from tidemem.replay.readers.rows import FileRow, NoTableError, Source
+from tidemem.replay.readers.rows import Batch, EmptyError, FileRow, NoTableError, Source
 from tidemem.schemas.errors import InputError, RecordError
 from tidemem.schemas.limits import COLUMNS, ROW_CHARACTERS
 from tidemem.schemas.names import OTHER_NAMES
 from tidemem.schemas.parsing import parse_number
 
-_Record = tuple[int, list[str] | RecordError, str]
-
+_OPENING_LINES = 60
+_CELLS_A_BATCH = 1 << 21
 _NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces"}
 _ATOMIC = re.compile(r"\w+:(token|float)(_seq)?")
-_QUOTED = re.compile(r'"((?:[^"]++|"")*+)"')
 _TOTALS = {"total", "total:", "totals", "grand total", "subtotal", "sum"}
-_PADDING = ' \t\r\n,;|"\x00\x1a\ufeff'
+_PADDING = ' \t\n,;|"\x00\x1a\ufeff'
 
 
-def is_empty(line: str) -> bool:
+class _Records(NamedTuple):
+    lines: NDArray[np.int64]
+    cells: pa.ListArray
+    text_of: Callable[[int], str]
+    faults: list[FileRow]
+
+
+@dataclass(frozen=True, slots=True)
+class _Shape:
+    header: list[str]  # empty if there is none
+    columns: list[str]
+    widths: range  # how many cells a row may have, if those beyond the columns are empty
+
+
+def delimited_batches(source: Source, blocks: Iterator[Block], reading: Reading) -> Iterator[Batch]:
+    csv.field_size_limit(ROW_CHARACTERS)
+    block = next((b for b in blocks if b.faults or not _is_empty(b.text.replace("`", ""))), None)
+    if block is None:
+        raise EmptyError(f"{source.name} is empty")
+    lines = block.text.split("\n")
+    numbered = (pair for pair in enumerate(lines, block.first) if not _is_empty(pair[1]))
+    if not (opening := dict(itertools.islice(numbered, _OPENING_LINES))):
+        raise NoTableError(f"{source.name}, line {block.first}: {TOO_LONG}")
+    separator, at = find_header([*opening.values()], reading, is_sheet=source.is_sheet)
+    sample = {n: cells_of(line, separator) for n, line in [*opening.items()][at or 0 :]}
+    width = Counter(map(len, sample.values())).most_common(1)[0][0]
+    first = next(n for n, r in sample.items() if at is not None or len(r) == width or _has_time(r))
+    is_atomic = at is not None and all(_ATOMIC.fullmatch(cell.strip()) for cell in sample[first])
+    source.separator, source.form = separator, f"text split by {_NAMES.get(separator, separator)}"
+    if source.is_sheet or is_atomic:
+        source.form = "xlsx" if source.is_sheet else "RecBole atomic file"
+    if at != 0:
+        source.notes["header"] = "no header" if at is None else f"header on line {first}"
+
+    above = [
+        FileRow(n, RecordError("a row of data above the header"), line)
+        for n, line in opening.items()
+        if n < first and _is_data(cells_of(line, separator), len(sample[first]))
+    ]
+    rest = Block(first, "\n".join(lines[first - block.first :]), [*above, *block.faults])
+    blocks = itertools.chain([rest], blocks)
+    if source.is_sheet or (reading.quotes and not is_atomic and len(separator) == 1):
+        batches = _quoted(source, blocks)
+    else:
+        batches = (_split(each, separator) for each in blocks)
+    shape = _Shape([], [str(n) for n in range(1, width + 1)], range(width, width + 1))
+    for records in batches:
+        if at is not None and not shape.header:
+            if first not in records.lines[:1] or not records.cells[0].as_py():
+                raise NoTableError(f"{source.name}, line {first}: the header is not valid CSV")
+            shape = _headed(source, records.cells[0].as_py(), [*sample.values()][1:])
+        yield from _batches(records, shape)
+
+
+def _is_empty(line: str) -> bool:
     return not line.strip(_PADDING) or line.startswith("```")
 
 
-def delimited_rows(
-    source: Source, opening: list[Line], rest: Iterator[Line], reading: Reading
-) -> Iterator[FileRow]:
-    csv.field_size_limit(ROW_CHARACTERS)
-    filled = [pair for pair in opening if not is_empty(pair[1])]
-    separator, at = find_header([line for _, line in filled], reading, is_sheet=source.is_sheet)
-    sample = [cells_of(line, separator) for _, line in filled[at or 0 :]]
-    is_atomic = at is not None and all(_ATOMIC.fullmatch(cell.strip()) for cell in sample[0])
-    _describe(source, separator, is_atomic)
-    if at is None:
-        width = Counter(map(len, sample)).most_common(1)[0][0]
-        header, source.notes["header"] = [], "no header"
-        columns = [str(position) for position in range(1, width + 1)]
-        rows = zip(filled, sample, strict=True)
-        first = next(n for (n, _), cells in rows if len(cells) == width or any(map(is_time, cells)))
-    else:
-        first = filled[at][0]
-    yield from _above_header([p for p in filled if p[0] < first], len(sample[0]), separator)
-    lines = itertools.dropwhile(lambda pair: pair[0] < first, itertools.chain(opening, rest))
-    if is_atomic or not (reading.quotes or source.is_sheet):
-        records = _unquoted(lines, separator)
-    else:
-        records = _quoted(source, lines, separator, first)
-    if at is not None:
-        _, cells, _ = next(records)
-        if isinstance(cells, RecordError):
-            raise NoTableError(f"{source.name}, line {first}: {cells}")
-        header = [cell.strip() for cell in cells]
-        columns = _column_names(source, header)
-        if at:
-            source.notes["header"] = f"header on line {first}"
-    yield from _rows(source, records, header, columns, sample[1:])
-
-
-def _describe(source: Source, separator: str, is_atomic: bool) -> None:
-    source.form = f"text split by {_NAMES.get(separator, separator)}"
-    if source.is_sheet or is_atomic:
-        source.form = "xlsx" if source.is_sheet else "RecBole atomic file"
-
-
-def _has_time(line: str, separator: str) -> bool:
-    cells = cells_of(line, separator)
+def _has_time(cells: list[str]) -> bool:
     return len(cells) > 2 and any(map(is_time, cells))
 
 
-def _above_header(lines: list[Line], width: int, separator: str) -> Iterator[FileRow]:
-    """A title is passed over, but not what could be data."""
-    for number, line in lines:
-        cells = cells_of(line, separator)
-        if len(cells) == width and sum(map(bool, cells)) > 2 and _has_time(line, separator):
-            yield FileRow(number, RecordError("a row of data above the header"), line)
+def _is_data(cells: list[str], width: int) -> bool:
+    return len(cells) == width and sum(map(bool, cells)) > 2 and _has_time(cells)
 
 
-def _column_names(source: Source, header: list[str]) -> list[str]:
-    if len(header) > COLUMNS:
-        raise NoTableError(f"{source.name} has {len(header):,} columns; the limit is {COLUMNS:,}")
-    counts = Counter(header)
+def _headed(source: Source, cells: list[str], sample: list[list[str]]) -> _Shape:
+    header = [cell.strip() for cell in cells]
+    counts, width = Counter(header), len(header)
+    if width > COLUMNS:
+        raise NoTableError(f"{source.name} has over {COLUMNS:,} columns, which is the limit")
     if name := next((name for name in OTHER_NAMES if counts[name] > 1), None):
         raise InputError(f"{source.name} names the column {name!r} twice; rename one of them")
-    names = [name if counts[name] == 1 else f"{name} ({at})" for at, name in enumerate(header, 1)]
-    return [name if given else "" for name, given in zip(names, header, strict=True)]
-
-
-def _rows(
-    source: Source,
-    records: Iterator[_Record],
-    header: list[str],
-    columns: list[str],
-    sample: list[list[str]],
-) -> Iterator[FileRow]:
-    columns = [name or f"({at})" for at, name in enumerate(columns, 1)]
-    width = len(columns)
+    columns = [
+        name if name and counts[name] == 1 else f"{name} ({at})".lstrip()
+        for at, name in enumerate(header, 1)
+    ]
     named = max((at for at, name in enumerate(header, 1) if name), default=width)
     # Some writers end each row with a separator, but not the header.
     ends_open = sum(cells[width:] == [""] for cells in sample) > len(sample) / 2
-    for line, cells, text in records:
-        if isinstance(cells, RecordError):
-            yield FileRow(line, cells, text)
+    widths = range(COLUMNS + 1) if source.is_sheet else range(named, width + 1 + ends_open)
+    return _Shape(header, columns, widths)
+
+
+def _batches(records: _Records, shape: _Shape) -> Iterator[Batch]:
+    """Make columns of the records. Only those that may be no data are looked at one by one."""
+    flat, bounds = records.cells.values, records.cells.offsets.to_numpy()
+    starts, widths, width = bounds[:-1], np.diff(bounds), len(shape.columns)
+
+    def column(at: int, rows: NDArray[np.intp] | slice) -> pa.Array:
+        cells = flat.take(pa.array(starts[rows] + at, mask=widths[rows] <= at))
+        cells = pc.utf8_trim_whitespace(cells).fill_null("")
+        return cells if at else pc.utf8_ltrim(cells, "\ufeff")
+
+    def batch(rows: NDArray[np.intp], faults: list[FileRow]) -> Batch:
+        columns = [firsts.take(rows), *(column(at, rows) for at in range(1, width))]
+        table = pa.table(columns, shape.columns)
+        return Batch(records.lines[rows], table, lambda at: records.text_of(rows[at]), faults)
+
+    firsts, faults = column(0, slice(None)), records.faults
+    marks = ["", *shape.header[:1], *(c(t) for t in _TOTALS for c in (str, str.upper, str.title))]
+    is_data = ~pc.is_in(firsts, pa.array(marks)).to_numpy(False) & (widths == width)
+    odd = np.flatnonzero(~is_data)
+    for at, cells in zip(odd.tolist(), records.cells.take(odd).to_pylist(), strict=True):
+        cells = [cell.strip().removeprefix("\ufeff") for cell in cells]
+        if any(cells) and cells != shape.header and not (len(cells) == 1 and _is_empty(cells[0])):
+            if cause := _fault(cells, shape):
+                faults.append(FileRow(int(records.lines[at]), cause, records.text_of(at)))
+            is_data[at] = cause is None
+    kept = np.flatnonzero(is_data)
+    # Short rows under a very wide header would otherwise fill the memory with empty cells.
+    for rows in np.array_split(kept, 1 + len(kept) * width // _CELLS_A_BATCH):
+        yield batch(rows, sorted(faults, key=lambda fault: fault.line))
+        faults = []
+
+
+def _fault(cells: list[str], shape: _Shape) -> RecordError | None:
+    width = len(shape.columns)
+    is_sheet = shape.widths.start == 0  # where a note may stand beside the table
+    if len(cells) not in shape.widths or (any(cells[width:]) and not is_sheet):
+        return RecordError(f"{len(cells)} fields under {width} columns")
+    if cells[0].lower() in _TOTALS and all(parse_number(c) is not None for c in cells[1:] if c):
+        return RecordError("a row of totals")
+    return None
+
+
+def _split(block: Block, separator: str) -> _Records:
+    """Split lines in which no quote hides a separator. A cell wholly in quotes loses them."""
+    texts = pc.split_pattern(pa.array([block.text]), "\n").values[:-1]
+    cells = pc.split_pattern(texts, separator, max_splits=COLUMNS)
+    if '"' in block.text:
+        is_quoted = pc.match_substring_regex(cells.values, '^"([^"]|"")*"$')
+        bare = pc.replace_substring(pc.utf8_slice_codeunits(cells.values, 1, -1), '""', '"')
+        cells = pa.ListArray.from_arrays(cells.offsets, pc.if_else(is_quoted, bare, cells.values))
+    numbers = np.arange(len(texts)) + block.first
+    return _Records(numbers, cells, lambda at: str(texts[at]), list(block.faults))
+
+
+def _quoted(source: Source, blocks: Iterator[Block]) -> Iterator[_Records]:
+    """Parse blocks as CSV. A record that is open at a block's end is carried into the next."""
+    carried, sheet_rows = Block(0, ""), None
+    for block in blocks:
+        if not (carried.text or '"' in block.text or source.separator == " " or source.is_sheet):
+            yield _split(block, source.separator)
             continue
-        cells = list(map(str.strip, cells))
-        if not any(cells) or (len(cells) == 1 and is_empty(text)):
-            continue
-        cells[0] = cells[0].removeprefix("\ufeff")
-        if cells == header:  # where files were joined
-            continue
-        if len(cells) != width:
-            is_padded = ends_open and cells[width:] == [""]
-            if not (source.is_sheet or is_padded or named <= len(cells) < width):
-                yield FileRow(line, RecordError(f"{len(cells)} fields under {width} columns"), text)
-                continue
-            cells += [""] * (width - len(cells))
-        if cells[0].lower() in _TOTALS and _are_sums(cells[1:]):
-            yield FileRow(line, RecordError("a row of totals"), text)
-        else:
-            yield FileRow(line, dict(zip(columns, cells, strict=False)), text)
+        if carried.text:
+            block = Block(carried.first, carried.text + block.text, block.faults)
+        records, carried = _parsed(source, block)
+        if len(carried.text) > ROW_CHARACTERS:
+            raise _unclosed(source, carried.first, TOO_LONG)
+        if source.is_sheet:  # its rows are numbered, however many lines a cell has
+            sheet_rows = sheet_rows or itertools.count(block.first)
+            records.lines[:] = list(itertools.islice(sheet_rows, len(records.lines)))
+        yield records
+    if carried.text.count("\n") > 1:
+        raise _unclosed(source, carried.first, "the file ends first")
+    if carried.text:
+        fault = FileRow(carried.first, _not_csv("a quote is not closed"), carried.text)
+        yield _split(Block(carried.first, "\n", [fault]), source.separator)
 
 
-def _are_sums(cells: list[str]) -> bool:
-    return all(not cell or parse_number(cell) is not None for cell in cells)
-
-
-def _unquoted(lines: Iterator[Line], separator: str) -> Iterator[_Record]:
-    for number, line in lines:
-        too_long = len(line) > ROW_CHARACTERS
-        yield number, RecordError(TOO_LONG) if too_long else _split(line, separator), line
-
-
-def _split(line: str, separator: str) -> list[str]:
-    cells = line.rstrip("\r\n").split(separator, COLUMNS)
-    if '"' not in line:
-        return cells
-    return [q[1].replace('""', '"') if (q := _QUOTED.fullmatch(cell)) else cell for cell in cells]
-
-
-def _quoted(source: Source, lines: Iterator[Line], separator: str, first: int) -> Iterator[_Record]:
-    taken: list[str] = []
-
-    def feed() -> Iterator[str]:
-        size = 0
-        for _, line in lines:
-            size = len(line) + (size if taken else 0)
-            taken.append(line)
-            if size > ROW_CHARACTERS and len(taken) > 1:
-                raise csv.Error(TOO_LONG)
-            yield "\n" if size > ROW_CHARACTERS else line
-
-    reader = csv.reader(feed(), delimiter=separator, skipinitialspace=True, strict=True)
-    line = first
-    while True:
-        cells: list[str] | RecordError
+def _parsed(source: Source, block: Block) -> tuple[_Records, Block]:
+    """Return the block's whole records, and the lines of one that it leaves open."""
+    lines = [f"{line}\n" for line in block.text.split("\n")[:-1]]
+    reader = csv.reader(lines, delimiter=source.separator, skipinitialspace=True, strict=True)
+    rows, ends, faults = [], [0], list(block.faults)
+    while ends[-1] < len(lines):
         try:
-            cells = next(reader)
-        except StopIteration:
-            return
+            for cells in reader:
+                rows.append(cells)
+                ends.append(reader.line_num)
         except csv.Error as error:
-            if len(taken) > 1:
-                # Counting this as one bad row would hide the rows that the quote swallowed.
-                raise InputError(
-                    f"{source.name}, line {line}: a quoted field is not closed properly by line "
-                    f"{line + len(taken) - 1} ({error}). Close the quote and double any quote "
-                    "inside a field, or give --no-quotes if quotes are plain text in this file."
-                ) from None
-            cells = RecordError(f"not valid CSV: {error}; if quotes are plain text: --no-quotes")
-        text = "".join(taken)
-        if len(taken) > 1 and all(_has_time(part, separator) for part in taken[1:3]):
+            if "end of data" in str(error):
+                break
+            if reader.line_num > (start := ends[-1]) + 1:
+                raise _unclosed(source, block.first + start, str(error)) from None
+            faults.append(FileRow(block.first + start, _not_csv(str(error)), lines[start]))
+            rows.append([])
+            ends.append(reader.line_num)
+    numbers = np.array(ends, np.int64) + block.first
+    for at in np.flatnonzero(np.diff(numbers) > 1):
+        inner = lines[ends[at] + 1 : ends[at + 1]][:2]
+        if all(_has_time(cells_of(line, source.separator)) for line in inner):
             source.warnings.setdefault(
                 "quotes",
-                f"{source.name}, line {line}: a quoted field holds lines that look like rows. "
-                "If they are rows, give --no-quotes.",
+                f"{source.name}, line {numbers[at]}: a quoted field holds lines that look like "
+                "rows. If they are rows, give --no-quotes.",
             )
-        yield line, RecordError(TOO_LONG) if len(text) > ROW_CHARACTERS else cells, text
-        line += 1 if source.is_sheet else len(taken)
-        taken.clear()
+    table = pa.array(rows, pa.list_(pa.string()))
+    records = _Records(
+        numbers[:-1], table, lambda at: "".join(lines[ends[at] : ends[at + 1]]), faults
+    )
+    return records, Block(int(numbers[-1]), "".join(lines[ends[-1] :]))
+
+
+def _not_csv(cause: str) -> RecordError:
+    return RecordError(f"not valid CSV: {cause}; if quotes are plain text: --no-quotes")
+
+
+def _unclosed(source: Source, line: int, cause: str) -> InputError:
+    """Counting it as one bad row would hide the rows that the quote swallowed."""
+    return InputError(
+        f"{source.name}, line {line}: a quoted field is not closed properly ({cause}). Close the "
+        "quote and double any quote inside a field, or give --no-quotes if quotes are plain text "
+        "in this file."
+    )

@@ -1,28 +1,43 @@
 """Signs that a log was damaged before it came here. It is read as it is, and the user is told."""
 
-from collections.abc import Callable, Iterator
+import shlex
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from tidemem.replay.readers.tables import Table
+from tidemem.schemas.wire import KINDS
+
 _YEAR_1973, _YEAR_1990, _YEAR_2100 = 1e8, 631_152_000, 4_102_444_800
+_NAMED_KINDS = 10
 _TWINS = r"""
-    SELECT min(id), max(id) FROM (SELECT DISTINCT {0} AS id FROM events)
-    GROUP BY regexp_replace(trim(nfc_normalize(id)), '\.0$', '') HAVING count(*) > 1
-    ORDER BY 1 LIMIT 1"""
-_SPOILED = r"""
-    SELECT min(id) FROM (SELECT DISTINCT {0} AS id FROM events)
-    WHERE regexp_full_match(id, '\d[.,]\d+[Ee]\+\d\d|#(N/A|REF!|VALUE!|NAME\?)')"""
+    SELECT field, min((one, other)) FROM (
+        SELECT field, min(id) AS one, max(id) AS other FROM ids
+        GROUP BY field, regexp_replace(trim(nfc_normalize(id)), '\.0$', '') HAVING count(*) > 1)
+    GROUP BY field ORDER BY field DESC"""
+_FIRST_ODD = """
+    SELECT field, min(id) FROM ids WHERE regexp_full_match(id, $pattern)
+    GROUP BY field ORDER BY field DESC"""
+_ODD_IDS = {
+    r"\d[.,]\d+[Ee]\+\d\d|#(DIV/0!|REF!|VALUE!|NAME\?)": (
+        "looks like a spreadsheet's rounding or error, which merges different ids. "
+        "Export that column as text."
+    ),
+    r"(?i)guest|anonymous|unknown|-1?": "may stand for many. If so, leave its rows out by --query.",
+    r"\d+\.0": "is kept as written, with the .0 that pandas adds to a column with gaps. "
+    "Save that column as Int64, or the log as Parquet.",
+}
 
 
-def doubts(select: Callable[[str], Iterator[Any]], first: float, last: float) -> Iterator[str]:
-    for column in ("user_id", "item_id"):
-        for one, other in select(_TWINS.format(column)):
-            yield f"Ids are kept as written, so the {column}s {one!a} and {other!a} are not one."
-        for (spoiled,) in select(_SPOILED.format(column)):
-            if spoiled:
-                yield (
-                    f"The {column} {spoiled!r} looks like a spreadsheet's rounding or error, "
-                    "which merges different ids. Export that column as text."
-                )
+def id_doubts(select: Callable[..., Iterator[Any]]) -> Iterator[str]:
+    """Yield doubts about the table `ids`, of each distinct `id` and its `field`."""
+    for field, (one, other) in select(_TWINS):
+        yield f"Ids are kept as written, so the {field}s {one!a} and {other!a} are not one."
+    for pattern, doubt in _ODD_IDS.items():
+        for field, odd in select(_FIRST_ODD, {"pattern": pattern}):
+            yield f"The {field} {odd!r} {doubt}"
+
+
+def time_doubts(first: float, last: float) -> Iterator[str]:
     if first < _YEAR_1973 and last > _YEAR_1990:
         yield (
             f"The log's earliest time is {first}, before 1974, and others are decades later. "
@@ -30,3 +45,22 @@ def doubts(select: Callable[[str], Iterator[Any]], first: float, last: float) ->
         )
     if last > _YEAR_2100:
         yield "The log has times after the year 2100. Check their unit, or give --date-format."
+
+
+def kind_doubts(kinds: Iterable[str]) -> Iterator[str]:
+    if others := [kind for kind in kinds if kind not in KINDS]:
+        more = f" and {len(others) - _NAMED_KINDS:,} more" * (len(others) > _NAMED_KINDS)
+        yield (
+            f"These kinds are not known, and count as plain choices: "
+            f"{', '.join(others[:_NAMED_KINDS])}{more}. --query can rename them or leave them out."
+        )
+
+
+def better_key(table: Table, logged: set[str]) -> str:
+    """Return advice on the column of items that holds most of the log's ids, if it is another."""
+    hits = {n: sum(str(row.get(n)) in logged for row in table.sample) for n in table.columns.names}
+    best, key = max(hits, key=hits.__getitem__), table.columns.read_from("item_id")[0]
+    if hits[best] <= hits[key]:
+        return ""
+    flag = shlex.quote(f"item_id={best}")
+    return f" More of its column {best!r} are the log's ids; try --item-columns {flag}"

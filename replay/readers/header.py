@@ -11,9 +11,9 @@ from tidemem.schemas.dates import date_readings, parse_date
 from tidemem.schemas.names import FIELD_BY_NAME, fold
 from tidemem.schemas.parsing import parse_number
 
-_SEPARATORS = "\t;|,"  # a comma last, as it may be a decimal one
+_SEPARATORS = ("\t", ";", "|", ",")  # a comma last, as it may be a decimal one
 _UNIX_TIME = re.compile(r"\d{9,19}([.,]\d+)?", re.ASCII)
-_DECLARED = re.compile(r'"?sep=(.)"?[\r\n]*', re.IGNORECASE)
+_DECLARED = re.compile(r'"?sep=([^"])"?$|\d+(::)', re.IGNORECASE)  # by Excel, or MovieLens
 _SEEN_CHARACTERS = 1 << 16
 _KEYS = {"itemid", "asin", "parentasin", "businessid", "movieid"}  # never a word in the data
 
@@ -25,10 +25,9 @@ class Header(NamedTuple):
 
 def find_header(lines: Sequence[str], reading: Reading, *, is_sheet: bool) -> Header:
     """The line that names most fields. Failing that, the first that is as wide as most."""
-    separators = "," if is_sheet else (reading.separator or "") + _SEPARATORS
-    if declared := _DECLARED.fullmatch(lines[0]):
-        separators = declared[1] + separators
-    separators = re.sub(r'["\r\n]', "", separators)
+    declared = _DECLARED.match(lines[0])
+    likeliest = filter(None, [*(declared.groups() if declared else ()), reading.separator])
+    separators = (",",) if is_sheet else (*likeliest, *_SEPARATORS)
     named = [*reading.columns.items(), *reading.item_columns.items()]
     by_name = {fold(name): field for field, name in named if not POSITION.fullmatch(name)}
     known = FIELD_BY_NAME | by_name | {"id": "id"}
@@ -69,6 +68,8 @@ def _is_value(cell: str) -> bool:
 
 def cells_of(line: str, separator: str) -> list[str]:
     line = line[:_SEEN_CHARACTERS]
+    if len(separator) > 1:
+        return line.split(separator)
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True), None) or [""]
 
 

@@ -1,77 +1,164 @@
-"""The user's files as interactions and items, and what the user should know of how they read."""
+"""The user's files as events and items, and what the user should know of how they were read."""
 
+import bisect
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
-from tidemem.replay.readers.reading import Reading
-from tidemem.replay.readers.records import FileReport, read_records
+import numpy as np
+import pyarrow as pa
+
+from tidemem.replay.readers.cells import Errors, picked, values_of
+from tidemem.replay.readers.events import events_of
+from tidemem.replay.readers.files import read_batches
+from tidemem.replay.readers.items import item_of
+from tidemem.replay.readers.orders import Orders, orders_shown
+from tidemem.replay.readers.query import queried
+from tidemem.replay.readers.reading import DESCRIBING, Reading
 from tidemem.replay.readers.rejects import Rejects
+from tidemem.replay.readers.reports import FileReport
+from tidemem.replay.readers.rows import Batch, FileRow, readable
 from tidemem.replay.readers.sources import Finder
-from tidemem.replay.readers.tables import find_tables
-from tidemem.schemas.parsing import parse_interaction, parse_item
-from tidemem.schemas.wire import Interaction, Item
+from tidemem.replay.readers.tables import Sorter, Table
+from tidemem.replay.readers.times import Times
+from tidemem.schemas.errors import InputError, NoIdError, RecordError
+from tidemem.schemas.wire import Item
 
 _NAMED_FILES = 10
 
 
 class Inputs:
     def __init__(
-        self,
-        log: Path | Sequence[Path],
-        items: Path | Sequence[Path] | None,
-        reading: Reading,
-        scratch: Path,
+        self, logs: list[Path], items: list[Path], reading: Reading, rejects: Rejects, scratch: Path
     ) -> None:
-        logs, catalogues = _paths(log), _paths(items or ())
         self.reading = reading
-        self._finder = Finder(scratch, reading.members)
-        log_tables, item_tables = find_tables(self._finder, logs, catalogues, reading)
-        self.log_report = FileReport(logs[0], log_tables)
+        self.finder = Finder(scratch, reading.members)
+        self.log_report = log = FileReport(logs[0], rejects, reading.max_rejects)
         self.items_report = None
-        if item_tables:
-            path = catalogues[0] if catalogues else item_tables[0].source.origin
-            self.items_report = FileReport(path, item_tables)
-        self._rejects = Rejects(reading.rejects, [*logs, *catalogues])
+        self._starts: list[int] = []  # each table's first position
+        self._described: dict[str, Item] = {}  # by the log itself
+        self._unrated, self._first_unrated = 0, ""
+        sorter, sources = Sorter(reading, self.finder.passed_over), self.finder.find(logs)
+        if reading.query:
+            sources = [queried(sources, reading, log, scratch)]
+        log.tables = sorter.log(sources, logs)
+        log.origins = log.origins or [table.source.origin for table in log.tables]
+        if tables := sorter.items(self.finder.find(items), items, log.tables[0]):
+            origins = [table.source.origin for table in tables]
+            path = [*items, *origins][0]
+            self.items_report = FileReport(path, rejects, reading.max_rejects, tables, origins)
+            for table in log.tables:
+                for field in DESCRIBING:
+                    table.columns.picks.pop(field, None)
+        # Settled first, so that what is ambiguous is refused before a long log is read.
+        self._times = self._settled(log.tables) | self._settled(tables)
 
-    def interactions(self) -> Iterator[Interaction]:
-        return read_records(self.log_report, parse_interaction, self.reading, self._rejects)
+    @property
+    def reports(self) -> list[FileReport]:
+        return [report for report in (self.log_report, self.items_report) if report]
+
+    def events(self) -> Iterator[pa.Table]:
+        """Yield the log's usable rows. `position` rises through them, and tells a row's line."""
+        end = 0
+        for table in self.log_report.tables:
+            self._starts.append(start := end)
+            for batch in read_batches(table.source, self.reading):
+                with readable(table.source.name):
+                    events, errors, unrated = events_of(batch, table, self._times[table])
+                    _account(self.log_report, table, batch, errors)
+                for at in sorted(unrated.keys() - errors.keys()):
+                    self._unrated += 1
+                    place = f"line {batch.lines[at]} of {table.source.name}"
+                    self._first_unrated = self._first_unrated or f"{place}: {unrated[at]}"
+                kept = np.delete(np.arange(len(events)), [*errors])
+                if "title" in table.columns.found:
+                    self._describe(table, batch, events["item_id"].to_pylist(), kept.tolist())
+                end = start + int(batch.lines.max(initial=end - start))
+                events = events.append_column("position", pa.array(start + batch.lines))
+                yield events.take(kept) if errors else events
+        self.log_report.check()
+
+    def leave_out(self, position: int, text: str, cause: str) -> None:
+        """Reject an event that only the whole log shows to be unusable."""
+        at = bisect.bisect_left(self._starts, position) - 1
+        name, row = (
+            self.log_report.tables[at].source.name,
+            FileRow(position - self._starts[at], {}, text),
+        )
+        self.log_report.reject(name, row, cause, is_sound=True)
 
     def items(self) -> Iterator[Item]:
-        if self.items_report is None:
-            return iter(())
-        return read_records(self.items_report, parse_item, self.reading, self._rejects)
-
-    def close(self) -> None:
-        self._rejects.close()
-        self._finder.discard_copies()
+        """Yield the items. With no file of them, they are those that `events` has described."""
+        if not (report := self.items_report):
+            yield from self._described.values()
+            return
+        for table in report.tables:
+            for batch in read_batches(table.source, self.reading):
+                with readable(table.source.name):
+                    errors: Errors = {}
+                    cells = picked(batch, table.columns.picks["updated_at"])
+                    times = self._times[table].seconds(cells, errors).to_pylist()
+                    for at, row in enumerate(batch.fields()):
+                        try:
+                            if at not in errors:
+                                yield item_of(row, table.columns, times[at])
+                        except RecordError as error:
+                            errors[at] = error
+                    _account(report, table, batch, errors)
+        report.check()
 
     def warnings(self) -> Iterator[str]:
-        reports = [report for report in (self.log_report, self.items_report) if report]
-        for report in reports:
-            for name, line, cause in report.first_rejects:
-                yield f"{name}, line {line}: {cause}"
-            if unshown := report.rejected - len(report.first_rejects):
-                yield f"{report.path}: {unshown:,} more rows were rejected"
-        if any(report.rejected for report in reports):
-            yield f"Rejected rows are listed with their causes in {self._rejects.path}"
-        for report in reports:
-            for table in report.tables:
-                yield from table.source.warnings.values()
-        yield from self._about_files()
-
-    def _about_files(self) -> Iterator[str]:
-        if unread := [f"{name} ({why})" for name, why in self._finder.passed_over.items()]:
+        for report in self.reports:
+            yield from report.warnings()
+            found = [table for table in report.tables if table.source.is_member]
+            by_fields = {frozenset(table.columns.found): table.source.name for table in found}
+            if len(by_fields) > 1:
+                one, other, *_ = by_fields.values()
+                yield (
+                    f"{one} and {other} have different columns, and were read as one table. "
+                    "--member chooses among them."
+                )
+        if any(report.rejected for report in self.reports):
+            yield f"Rejected rows are listed with their causes in {self.log_report.rejects.path}"
+        if self._unrated:
+            yield (
+                f"Kept {self._unrated:,} of {self.log_report.rows:,} rows without their rating. "
+                f"The first is on {self._first_unrated}."
+            )
+        if unread := [f"{name} ({why})" for name, why in self.finder.passed_over.items()]:
             more = f", and {len(unread) - _NAMED_FILES:,} more" * (len(unread) > _NAMED_FILES)
             yield f"Not read: {', '.join(unread[:_NAMED_FILES])}{more}."
-        found = [table for table in self.log_report.tables if table.source.is_member]
-        by_fields = {frozenset(table.columns.read_from): table.source.name for table in found}
-        if len(by_fields) > 1:
-            one, other, *_ = by_fields.values()
-            yield (
-                f"{one} and {other} have different columns, and were read as one log. "
-                "--member chooses among them."
-            )
+
+    def _settled(self, tables: Sequence[Table]) -> dict[Table, Times]:
+        @cache
+        def across() -> Orders:
+            """The parts of one log share an order of day and month, unless they show otherwise."""
+            with suppress(InputError):
+                return orders_shown("", tables if len(tables) > 1 else (), self.reading, {})
+            return {}
+
+        return {table: Times(table, self.reading, across) for table in tables}
+
+    def _describe(self, table: Table, batch: Batch, ids: list[str], kept: Sequence[int]) -> None:
+        """Take each item from the last of its rows that has a title."""
+        titles = values_of(picked(batch, table.columns.picks["title"]))
+        last = {ids[at]: at for at in kept if titles[at]}
+        for at, row in zip(last.values(), batch.fields([*last.values()]), strict=True):
+            try:
+                self._described[ids[at]] = item_of(row, table.columns)
+            except RecordError as error:
+                place = f"{table.source.name}, line {batch.lines[at]}"
+                told = f"{place}: an item's description was not read, since {error}"
+                table.source.warnings.setdefault("described", told)
 
 
-def _paths(given: Path | Sequence[Path]) -> list[Path]:
-    return [given] if isinstance(given, Path) else list(given)
+def _account(report: FileReport, table: Table, batch: Batch, errors: Errors) -> None:
+    """Count a batch's rows, and reject its faults and the rows with errors in their order."""
+    rejected = [(fault, fault.fields) for fault in batch.faults]
+    for (at, error), fields in zip(errors.items(), batch.fields([*errors]), strict=True):
+        rejected.append((FileRow(int(batch.lines[at]), fields, batch.text_of(at)), error))
+    report.rows += len(batch.lines) + len(batch.faults)
+    for row, cause in sorted(rejected, key=lambda pair: pair[0].line):
+        report.reject(table.source.name, row, str(cause), is_sound=isinstance(cause, NoIdError))
+    report.check_so_far()

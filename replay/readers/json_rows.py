@@ -1,83 +1,88 @@
 """Rows from JSON: an object per line, or an array or a sequence of objects laid out in any way."""
 
 import re
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO
 
-from tidemem.replay.readers.decoding import TOO_LONG, Line, check_length, mended
-from tidemem.replay.readers.rows import FileRow, Source
+import duckdb
+import numpy as np
+import orjson
+
+from tidemem.replay.readers.lines import BLOCK, Block, with_accents
+from tidemem.replay.readers.rows import Batch, FileRow, Source
+from tidemem.replay.readers.scratch import connect
 from tidemem.schemas.errors import InputError, RecordError
-from tidemem.schemas.limits import NESTING, ROW_CHARACTERS
+from tidemem.schemas.limits import ROW_CHARACTERS, ROW_VALUES
 from tidemem.schemas.literals import parse_python
 from tidemem.schemas.parsing import Fields, parse_json_object
 
-_BLOCK = 1 << 18
-_STRING = r'"(?:[^"\\]++|\\.)*+"'
-_TO_BRACKET = re.compile(rf'(?:[^"\[\]{{}}]++|{_STRING})*+([\[\]{{}}])', re.DOTALL)
-_REMARK = r"(?://|```)[^\n]*+\n"  # a comment, or a code fence
-_GAP = re.compile(rf"(?:[\s,]++|{_REMARK})*+")
-_LAID_OUT = re.compile(rf'(?:\s++|{_REMARK})*+(\[\s*([\[{{]|\]\s*$|$)|\{{[ \t]*[\r\n]\s*")')
-_SCALAR = re.compile(rf'(?:{_STRING}|[^\s,"\[\]{{]++)(?=.)', re.DOTALL)
+_REMARK = r"(?://|```).*+"  # a comment, or a code fence
+_LAID_OUT = re.compile(rf'(?:\s++|{_REMARK})*+(\[\s*([\[{{]|\]\s*$|$)|\{{[ \t]*\n\s*")')
+_OBJECT = re.compile(r"""\s*\{\s*(u?["']|\}|$)""")
+_VALUES = "FROM read_json_objects($path, format = $form, maximum_object_size = $size)"
 
 
-def each_line(lines: Iterator[Line], parse: Callable[[str], Fields]) -> Iterator[FileRow]:
-    for number, line in lines:
-        if (stripped := line.strip()) and not stripped.startswith("```"):
-            try:
-                check_length(line)
-                yield FileRow(number, parse(stripped), stripped)
-            except RecordError as error:
-                yield FileRow(number, error, stripped)
+def is_laid_out(opening: str) -> bool:
+    """Tell whether the text is JSON in another form than an object per line."""
+    return _LAID_OUT.match(opening) is not None
 
 
-def json_line(line: str) -> Fields:
-    if not line.startswith(("{'", "{u'")):
-        return parse_json_object(line.removesuffix(","))
-    fields: Fields = parse_python(line)
-    return fields
+def is_lines(opening: str) -> bool:
+    """Tell whether the text has an object per line. The first may be broken, or a comment."""
+    objects = [bool(_OBJECT.match(line)) for line in opening.split("\n") if line.strip()]
+    return any(objects) and (objects[0] or 2 * sum(objects) >= len(objects))
 
 
-def is_laid_out(head: str) -> bool:
-    """Whether the text is JSON in another form than an object per line."""
-    return _LAID_OUT.match(head) is not None
+def json_lines(block: Block) -> Batch:
+    return _batch(block.first, block.text.split("\n")[:-1], list(block.faults))
 
 
-def json_values(source: Source, text: IO[str]) -> Iterator[FileRow]:
-    """Only one value is held at a time, so an array may be of any length."""
-    buffer, at, line, in_array = "", 0, 1, False
-    while True:
-        start = at + len(gap[0] if (gap := _GAP.match(buffer, at)) else "")
-        line, at = line + buffer.count("\n", at, start), start
-        if buffer.startswith("]" if in_array else "[", at):
-            at, in_array = at + 1, not in_array
-        elif end := _value_end(buffer, at, f"{source.name}, line {line}"):
-            value = buffer[at:end] if buffer.isascii() else mended(source, buffer[at:end])
-            try:
-                yield FileRow(line, parse_json_object(value), value)
-            except RecordError as error:
-                yield FileRow(line, error, value)
-            line, at = line + value.count("\n"), end
-        elif len(buffer) - at > ROW_CHARACTERS:
-            raise InputError(f"{source.name}, line {line}: {TOO_LONG}")
-        elif more := text.read(max(_BLOCK, min(len(buffer) - at, ROW_CHARACTERS // 4))):
-            buffer, at = buffer[at:] + more, 0
-        elif in_array or buffer[at:].strip("`"):
-            raise InputError(
-                f"{source.name} is cut off or broken: its JSON is still open from line {line}"
-            )
-        else:
-            return
+def json_values(source: Source, text: IO[str]) -> Iterator[Batch]:
+    """Yield an array's values, numbered from 1, through a copy in UTF-8 that DuckDB can stream."""
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as copy, connect() as database:
+        form, chunk = "", "\n" + text.read(BLOCK)
+        while chunk:
+            chunk = re.sub(rf"\n[ \t]*{_REMARK}", "\n", with_accents(source, chunk))
+            form = form or ("array" if chunk.lstrip().startswith("[") else "unstructured")
+            if not (following := text.read(BLOCK)):
+                if form == "array" and chunk.rstrip()[-1:] not in "]":
+                    raise InputError(f"{source.name} is cut off: its JSON array is never closed")
+                chunk = re.sub(r",\s*+\]\s*+$", "]", chunk)
+            copy.write(chunk)
+            chunk = following
+        copy.flush()
+        try:
+            first, given = 1, {"path": copy.name, "form": form, "size": ROW_CHARACTERS}
+            for values in database.sql(_VALUES, params=given).to_arrow_reader(8192):
+                yield _batch(first, values[0].to_pylist(), [])
+                first += len(values)
+        except (duckdb.Error, OSError) as error:
+            cause = str(error).partition("\n")[0].replace(f' file "{copy.name}"', " it")
+            raise InputError(f"{source.name} is cut off or broken ({cause})") from None
 
 
-def _value_end(buffer: str, at: int, place: str) -> int | None:
-    """None if the buffer ends first."""
-    if not buffer.startswith(("{", "["), at):
-        return scalar.end() if (scalar := _SCALAR.match(buffer, at)) else None
-    depth = 0
-    while bracket := _TO_BRACKET.match(buffer, at):
-        depth, at = depth + (1 if bracket[1] in "[{" else -1), bracket.end()
-        if depth == 0:
-            return at
-        if depth > NESTING:
-            raise InputError(f"{place}: nested too deeply; the limit is {NESTING:,} levels")
-    return None
+def _batch(first: int, texts: list[str], faults: list[FileRow]) -> Batch:
+    if max(map(len, texts), default=0) <= ROW_VALUES:
+        with suppress(orjson.JSONDecodeError):  # nearly all batches, at twice the speed
+            if set(map(type, rows := list(map(orjson.loads, texts)))) == {dict}:
+                return Batch(np.arange(len(rows)) + first, rows, texts.__getitem__, faults)
+    rows, places = [], []
+    for at, text in enumerate(map(str.strip, texts)):
+        try:
+            if text.strip("\0\x1a") and not text.startswith("```"):
+                rows.append(_parse(text))
+                places.append(at)
+        except RecordError as error:
+            faults.append(FileRow(first + at, error, text))
+    faults.sort(key=lambda fault: fault.line)
+    return Batch(np.array(places, np.int64) + first, rows, lambda at: texts[places[at]], faults)
+
+
+def _parse(text: str) -> Fields:
+    if not text.startswith(("{'", "{u'")):
+        return parse_json_object(text.removesuffix(","))
+    if not isinstance(fields := parse_python(text), dict):
+        raise RecordError("neither JSON nor a Python dict")
+    return {str(name): value for name, value in fields.items()}

@@ -5,20 +5,21 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tidemem.replay.readers.rows import FileRow, Source
+from tidemem.replay.readers.rows import Batch, Source
 from tidemem.replay.readers.unpacking import check_expansion
 from tidemem.schemas.limits import MIB
 
-_BATCH = 8192
+_BATCH = 131_072
 _BATCH_BYTES = 32 * MIB
 _LEAST_ROW_BYTES = 16
 
 
-def parquet_rows(source: Source, stream: IO[bytes]) -> Iterator[FileRow]:
+def parquet_batches(source: Source, stream: IO[bytes]) -> Iterator[Batch]:
     file = pq.ParquetFile(stream)
     metadata, schema = file.metadata, file.schema_arrow
     size = sum(metadata.row_group(n).total_byte_size for n in range(metadata.num_row_groups))
@@ -26,9 +27,10 @@ def parquet_rows(source: Source, stream: IO[bytes]) -> Iterator[FileRow]:
     check_expansion(source.name, size, source.path.stat().st_size)
     source.coarse_columns = {f.name for f in schema if f.type in (pa.float16(), pa.float32())}
     widest = size // max(metadata.num_rows, 1) + _shared_width(stream, metadata, schema.names)
-    batches = file.iter_batches(max(1, min(_BATCH, _BATCH_BYTES // max(widest, 1))))
-    rows = (row for batch in batches for row in _plain(batch).to_pylist())
-    return itertools.starmap(FileRow, enumerate(rows, 1))
+    size, first = max(1, min(_BATCH, _BATCH_BYTES // max(widest, 1))), 1
+    for rows in file.iter_batches(size, use_threads=False):
+        yield Batch(np.arange(first, first + len(rows)), pa.table(_plain(rows)))
+        first += len(rows)
 
 
 def _shared_width(stream: IO[bytes], metadata: pq.FileMetaData, names: list[str]) -> int:
@@ -63,4 +65,6 @@ def _plain_type(kind: pa.DataType) -> pa.DataType:
     """Times as microseconds, which Python can hold without pandas or a zone database."""
     if pa.types.is_timestamp(kind):
         return pa.timestamp("us", kind.tz and "+00:00")
-    return kind.value_type if pa.types.is_dictionary(kind) else kind
+    if kind in (pa.large_string(), pa.string_view()):
+        return pa.string()
+    return _plain_type(kind.value_type) if pa.types.is_dictionary(kind) else kind

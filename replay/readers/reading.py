@@ -7,7 +7,12 @@ from datetime import UTC, tzinfo
 from pathlib import Path
 
 from tidemem.schemas.dates import ORDERS
+from tidemem.schemas.wire import Interaction, Item
 
+ITEM_FIELDS = Item.__struct_fields__
+DESCRIBING = tuple(field for field in ITEM_FIELDS if field not in ("item_id", "updated_at"))
+# A log's other columns may change what a row means, or describe its item.
+LOG_FIELDS = (*Interaction.__struct_fields__, "label", "quantity", "thumb", *DESCRIBING)
 DATE_FORMATS = (*ORDERS, "excel", "unix")
 DEFAULT_REJECT_SHARE = 0.05
 POSITION = re.compile(r"[1-9][0-9]{0,4}")
@@ -24,6 +29,7 @@ class Reading:
     separator: str | None = None
     quotes: bool = True
     members: tuple[str, ...] = ()
+    query: str | None = None
     rejects: Path | None = None
     max_rejects: float | None = None
 

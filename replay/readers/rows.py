@@ -1,19 +1,27 @@
 """A table's source, and the rows that come from it."""
 
+import heapq
 import lzma
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from tidemem.schemas.errors import InputError, RecordError
 from tidemem.schemas.parsing import Fields
+
+Cells = Any  # a column: an Arrow array, or a list where the values have no one plain type
+
+_ROWS_AT_ONCE = 256
 
 
 class NoTableError(InputError):
@@ -25,9 +33,49 @@ class EmptyError(NoTableError):
 
 
 class FileRow(NamedTuple):
-    line: int  # from 1; in Parquet and workbooks, the row's number
+    line: int  # from 1; in Parquet, a workbook or a JSON array, the row's number
     fields: Fields | RecordError
     text: str = ""  # as the file has it
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows of a table, and those among them that could not be parsed."""
+
+    lines: NDArray[np.int64]
+    rows: pa.Table | Sequence[Fields]
+    text_of: Callable[[int], str] = lambda at: ""
+    faults: Sequence[FileRow] = ()
+
+    @cached_property
+    def names(self) -> set[str]:
+        rows = self.rows
+        return set(rows.column_names) if isinstance(rows, pa.Table) else set().union(*rows)
+
+    def column(self, name: str) -> Cells:
+        if name not in self.names:
+            return pa.nulls(len(self.rows))
+        if isinstance(self.rows, pa.Table):
+            cells = self.rows[self.rows.schema.get_all_field_indices(name)[-1]].combine_chunks()
+            is_plain = isinstance(cells, pa.NumericArray | pa.StringArray | pa.BooleanArray)
+            return cells if is_plain and cells.type != pa.float16() else cells.to_pylist()
+        values = [row.get(name) for row in self.rows]
+        if set(map(type, values)) - {type(None)} in ({str}, {int}, {float}, set()):
+            with suppress(OverflowError, UnicodeError):
+                return pa.array(values)
+        return values
+
+    def fields(self, places: Sequence[int] | None = None) -> Iterator[Fields]:
+        """Yield all the rows, or those at the places."""
+        if isinstance(self.rows, pa.Table):
+            rows = self.rows if places is None else self.rows.take(np.array(places, np.int64))
+            return (row for part in rows.to_batches(_ROWS_AT_ONCE) for row in part.to_pylist())
+        return iter(self.rows) if places is None else (self.rows[at] for at in places)
+
+    def file_rows(self) -> Iterator[FileRow]:
+        numbered = enumerate(self.fields())
+        parsed = (FileRow(int(self.lines[at]), row, self.text_of(at)) for at, row in numbered)
+        return heapq.merge(parsed, self.faults, key=lambda row: row.line)
 
 
 @dataclass(slots=True, eq=False)
@@ -39,8 +87,9 @@ class Source:
     path: Path  # where its bytes are
     is_member: bool = False  # found in a folder or an archive, not named by the user
     is_sheet: bool = False
+    is_query: bool = False
     form: str = ""
-    encoding: str | None = None  # of the text that is not UTF-8; "" once found to be unknown
+    separator: str = ""
     coarse_columns: set[str] = field(default_factory=set)
     notes: dict[str, str] = field(default_factory=dict)  # by subject, as a file is read repeatedly
     warnings: dict[str, str] = field(default_factory=dict)

@@ -12,7 +12,7 @@ from typing import IO
 
 from tidemem.replay.readers import unpacking
 from tidemem.replay.readers.rows import Source, readable
-from tidemem.replay.readers.texts import no_room
+from tidemem.replay.readers.scratch import no_room
 from tidemem.replay.readers.unpacking import Member, Meter
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.limits import ARCHIVE_DEPTH, ARCHIVE_MEMBERS, FREELY_UNPACKED_BYTES, MIB
@@ -25,7 +25,7 @@ _CLUTTER = re.compile(
     re.IGNORECASE,
 )
 _UNUSED_BY_PUBLISHERS = re.compile(
-    r"(^|/)(yelp_academic_dataset_(user|checkin)\.json|u[1-5ab]\.(base|test))$"
+    r"(^|/)(yelp_academic_dataset_(user|checkin)\.json|u[1-5ab]\.(base|test)|r[1-5ab]\.(train|test))$"
 )
 
 

@@ -1,7 +1,7 @@
 """Which of the user's tables are the log, and which are its items."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -10,118 +10,124 @@ from tidemem.replay.readers.columns import (
     ITEMS,
     LOG,
     Columns,
-    Kind,
     MissingColumnsError,
+    Role,
     find_columns,
 )
 from tidemem.replay.readers.files import read_rows
+from tidemem.replay.readers.layouts import OWN
 from tidemem.replay.readers.reading import Reading
 from tidemem.replay.readers.rows import EmptyError, NoTableError, Source
-from tidemem.replay.readers.sources import Finder
 from tidemem.schemas.errors import InputError, RecordError
 from tidemem.schemas.limits import MIB
 from tidemem.schemas.parsing import Fields
 
 _SAMPLE_ROWS = 100
 _METADATA = {"title", "brand", "categories", "description"}
-_SIDE_LOGS = {"Yelp": "compliment_count", "MovieLens": "tag"}  # tips and tags, by a column of each
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Table:
     source: Source
-    kind: Kind
+    role: Role
     columns: Columns
-    first_times: list[object]
-    is_side_log: bool
-
-    def times(self, reading: Reading) -> Iterator[tuple[int, object]]:
-        for line, fields, _ in read_rows(self.source, reading):
-            if not isinstance(fields, RecordError):
-                yield line, self.columns.translate(fields).get(self.kind.time_field)
+    sample: list[Fields]
 
 
-def find_tables(
-    finder: Finder, logs: Sequence[Path], items: Sequence[Path], reading: Reading
-) -> tuple[list[Table], list[Table]]:
-    """With no items named, those that lie with the log are its items."""
-    found = _tables(finder, logs, reading, LOG)
-    log_tables = [table for table in found if table.kind is LOG]
-    if not all(table.is_side_log for table in log_tables):
-        for table in [table for table in log_tables if table.is_side_log]:
-            finder.passed_over[table.source.name] = "tips or tags, beside the reviews"
-            log_tables.remove(table)
-    if items:
-        found = _tables(finder, items, reading, ITEMS)
-    item_tables = [table for table in found if table.kind is ITEMS]
-    _check_flag(LOG, reading.columns, log_tables)
-    _check_flag(ITEMS, reading.item_columns, item_tables)
-    return log_tables, item_tables
+class Sorter:
+    """Sorts sources into tables, and keeps the reason for each that it passes over."""
 
+    def __init__(self, reading: Reading, passed_over: dict[str, str]) -> None:
+        self._reading, self._passed_over = reading, passed_over
+        self._refusals: dict[Source, NoTableError] = {}
 
-def _check_flag(kind: Kind, named: Mapping[str, str], tables: list[Table]) -> None:
-    if named and not any(table.columns.is_as_flagged for table in tables):
-        raise InputError(f"{kind.flag} names columns that none of the files has")
+    def log(self, sources: Sequence[Source], paths: Sequence[Path]) -> list[Table]:
+        tables = self._tables(sources, paths, LOG, self._as_log)
+        if not all(table.columns.layout.is_side for table in tables):
+            for table in [table for table in tables if table.columns.layout.is_side]:
+                self._passed_over[table.source.name] = "tips or tags, beside the reviews"
+                tables.remove(table)
+        return tables
 
+    def items(self, sources: Sequence[Source], paths: Sequence[Path], log: Table) -> list[Table]:
+        """Return the tables of items. With no paths, they are those that lay with the log."""
+        key = log.columns.read_from("item_id")[0]
+        if not paths:
+            sources = [
+                s for s, why in self._refusals.items() if isinstance(why, MissingColumnsError)
+            ]
+        return self._tables(sources, paths, ITEMS, lambda s: self._as_items(s, key, bool(paths)))
 
-def _tables(finder: Finder, paths: Sequence[Path], reading: Reading, wanted: Kind) -> list[Table]:
-    sources, tables, refusals = finder.find(paths), [], []
-    if len(sources) == 1:  # an archive of one file is that file
-        sources[0].is_member = False
-    for source in sources:
+    def _tables(
+        self,
+        sources: Sequence[Source],
+        paths: Sequence[Path],
+        role: Role,
+        table_of: Callable[[Source], Table],
+    ) -> list[Table]:
+        tables = []
+        if is_alone := len(sources) == 1 and bool(paths):  # an archive of one file is that file
+            sources[0].is_member = False
+        for source in sources:
+            try:
+                tables.append(table_of(source))
+                self._passed_over.pop(source.name, None)
+            except NoTableError as error:
+                is_empty = isinstance(error, EmptyError)
+                may_be_items = role is LOG and isinstance(error, MissingColumnsError)
+                if is_alone or not (source.is_member or is_empty or may_be_items):
+                    raise self._refusals.get(source, error) from None
+                why = "not a log" if role is LOG else "neither a log nor items"
+                self._passed_over[source.name] = "empty" if is_empty else why
+                self._refusals[source] = error
+        if paths and not tables:
+            refusals = (self._refusals[source] for source in sources)
+            why = str(next((e for e in refusals if not isinstance(e, EmptyError)), ""))
+            chosen = " that --member matches" if self._reading.members else ""
+            names = ", ".join(map(str, paths))
+            raise InputError(f"{names} holds no {role.name}{chosen}. {why}".rstrip())
+        named = self._reading.columns if role is LOG else self._reading.item_columns
+        if named and not any(table.columns.is_as_flagged for table in tables):
+            raise InputError(f"{role.flag} names columns that none of the files has")
+        return tables
+
+    def _as_log(self, source: Source) -> Table:
+        sample = _sample(source, self._reading)
         try:
-            tables.append(_table(source, reading, wanted, is_alone=len(sources) == 1))
-        except NoTableError as error:
-            is_empty = isinstance(error, EmptyError)
-            if len(sources) == 1 or not (source.is_member or is_empty):
-                raise
-            if isinstance(error, MissingColumnsError) and {"user_id", "item_id"} <= error.found:
-                # Nearly a log: it may be a broken part of this one.
+            columns = find_columns(LOG, source, sample, self._reading.columns)
+        except MissingColumnsError as error:
+            if not source.is_member and "user_id" in error.found:
+                raise InputError(str(error)) from None
+            # Nearly a log, it may be a broken part of this one. InstructRec's reviews are not.
+            if {"user_id", "item_id"} <= error.found and not source.name.endswith(".text"):
                 raise InputError(f"{error} To leave it out, choose files with --member.") from None
-            finder.passed_over[source.name] = "empty" if is_empty else "neither a log nor items"
-            refusals += [] if is_empty else [error]
-    if not any(table.kind is wanted for table in tables):
-        what = "no log" if wanted is LOG else "no items"
-        chosen = " that --member matches" if reading.members else ""
-        why = f" {refusals[0]}" if refusals else ""
-        raise InputError(f"{', '.join(map(str, paths))} holds {what}{chosen}.{why}")
-    return tables
-
-
-def _table(source: Source, reading: Reading, wanted: Kind, *, is_alone: bool) -> Table:
-    sample = _sample(source, reading)
-
-    def read_as(kind: Kind) -> Table:
-        named = reading.columns if kind is LOG else reading.item_columns
-        columns = find_columns(kind, source, sample, named)
-        times = [columns.translate(row).get(kind.time_field) for row in sample]
-        is_side_log = source.is_member and _SIDE_LOGS.get(columns.layout.name) in sample[0]
-        return Table(source, kind, columns, times, is_side_log)
-
-    if wanted is ITEMS and not source.is_member:
-        return _named_items(source, sample, read_as)
-    try:
-        return read_as(LOG)
-    except MissingColumnsError as error:
-        if is_alone or "user_id" in error.found:
             raise
-        with suppress(MissingColumnsError):
-            if _METADATA & (table := read_as(ITEMS)).columns.read_from.keys():
-                return table
-        raise
+        return Table(source, LOG, columns, sample)
+
+    def _as_items(self, source: Source, key: str, is_under_flag: bool) -> Table:
+        sample = _sample(source, self._reading)
+        of_log, is_named = _fields_of_log(source, sample), is_under_flag and not source.is_member
+        if not is_named and ("user_id" in of_log or {"timestamp", "text"} <= of_log):
+            raise NoTableError(f"{source.name} holds interactions")
+        columns = find_columns(ITEMS, source, sample, self._reading.item_columns, key)
+        if not is_named and not _METADATA.intersection(columns.found):
+            raise NoTableError(f"{source.name} describes no items")
+        # One table may serve as both log and items, if it carries the items' own columns.
+        is_both = OWN in of_log and {"title", "categories"}.intersection(columns.found)
+        if {*LOG.required} <= of_log and not is_both:
+            raise InputError(f"{source.name} holds interactions; --items takes the file of items")
+        return Table(source, ITEMS, columns, sample)
 
 
-def _named_items(source: Source, sample: list[Fields], read_as: Callable[[Kind], Table]) -> Table:
-    """One table may serve as both log and items, if it carries the items' own columns."""
+def _fields_of_log(source: Source, sample: list[Fields]) -> set[str]:
+    """Return the log's fields that a table has, and its layout's name if it has all."""
     try:
-        log = find_columns(LOG, source, sample, {})
+        columns = find_columns(LOG, source, sample, {})
+    except MissingColumnsError as error:
+        return error.found
     except InputError:
-        return read_as(ITEMS)
-    if log.layout is LOG.own:
-        table = read_as(ITEMS)
-        if {"title", "categories"} & table.columns.read_from.keys():
-            return table
-    raise InputError(f"{source.name} holds interactions; --items takes the file of items")
+        return set()
+    return {*columns.found, columns.layout.name}
 
 
 def _sample(source: Source, reading: Reading) -> list[Fields]:

@@ -12,7 +12,7 @@ from typing import Any
 import openpyxl
 
 from tidemem.replay.readers.rows import Source
-from tidemem.replay.readers.texts import no_room
+from tidemem.replay.readers.scratch import no_room
 from tidemem.replay.readers.unpacking import check_expansion
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.limits import MIB, WORKBOOK_TEXT_BYTES

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from tidemem.replay.evaluation.evaluate import Outcome
 from tidemem.replay.readers.dataset import Dataset
-from tidemem.replay.readers.records import FileReport
+from tidemem.replay.readers.reports import FileReport
 from tidemem.replay.run import Replay
 from tidemem.replay.runs.saved_run import FORMAT_VERSION
 from tidemem.schemas.errors import InputError, writing_to

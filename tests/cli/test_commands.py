@@ -28,7 +28,8 @@ def test_validate_prints_the_contracts_fields(tidemem, tmp_path):
     assert (code, json.loads(out)) == (
         0,
         {"events": 2, "users": 2, "items": 2, "duplicates": 1, "rejected": 1}
-        | {"items_with_metadata": 0, "first": START, "last": START + DAY},
+        | {"items_with_metadata": 0, "first": START, "last": START + DAY}
+        | {"kinds": {}, "unused_columns": [], "unused_item_columns": []},
     )
     assert f"{log}, line 4: item_id is missing" in err
     assert "1 duplicate, 1 rejected" in tidemem("validate", log)[1]

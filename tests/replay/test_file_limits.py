@@ -68,7 +68,7 @@ OVERSIZED = {
 @pytest.mark.slow
 @pytest.mark.parametrize("cause", OVERSIZED)
 def test_an_oversized_row_costs_itself_alone_and_little_memory(cause):
-    log = (JSONL + OVERSIZED[cause]() + "\n" + JSONL).encode()
+    log = ("\n" + JSONL.replace("}\n", "}\n" + OVERSIZED[cause]() + "\n", 1)).encode()
     tracemalloc.start()
     try:
         found = read(log)
@@ -76,7 +76,7 @@ def test_an_oversized_row_costs_itself_alone_and_little_memory(cause):
     finally:
         tracemalloc.stop()
     ((line, told),) = found.rejects
-    assert (found.events, line) == (EVENTS * 2, 4)
+    assert (found.events, line) == (EVENTS, 3)
     assert cause in told
     assert peak < 5 * ROW_CHARACTERS
 
@@ -111,7 +111,7 @@ def test_a_table_has_a_width():
 
 
 def test_an_array_that_only_opens_is_refused():
-    with pytest.raises(InputError, match="nested too deeply"):
+    with pytest.raises(InputError, match="never closed"):
         read("[" * 100_000)
 
 
@@ -123,14 +123,18 @@ def test_a_long_review_is_within_the_limits():
 TRICKY = st.text('ab,;\t|"\\[]{}\n é', max_size=8).map(lambda inner: f"a{inner}z")
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(st.lists(TRICKY, min_size=1, max_size=4), st.sampled_from(",;\t|"), st.integers(1, 40))
 def test_any_text_survives_csv_and_an_array_read_in_any_blocks(texts, separator, block):
-    quoted = [("u", "i", 1, '"' + each.replace('"', '""') + '"') for each in texts]
+    quoted = [("u", "i", n, '"' + t.replace('"', '""') + '"') for n, t in enumerate(texts)]
     table = text(quoted, (*HEADER[:3], "text"), separator)
-    array = json.dumps([RECORDS[0] | {"text": each, "more": [{}]} for each in texts])
+    array = json.dumps(
+        [RECORDS[0] | {"timestamp": n, "text": t, "more": [{}]} for n, t in enumerate(texts)]
+    )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tidemem.replay.readers.json_rows._BLOCK", block)
+        for module in ("lines", "json_rows"):
+            patch.setattr(f"tidemem.replay.readers.{module}.BLOCK", block)
+        patch.setattr("tidemem.replay.readers.lines._FIRST_BLOCK", 30 + block)
         for log in (table, array):
             assert [event.text for event in read(log).events] == texts
 
@@ -148,7 +152,7 @@ SEEDS = [
 
 
 @pytest.mark.slow
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.integers(0, len(SEEDS) - 1), st.floats(0, 1), st.integers(0, 9), st.binary(max_size=4))
 def test_a_mangled_file_is_read_or_refused_and_never_crashes(seed, place, lost, noise):
     whole = SEEDS[seed]

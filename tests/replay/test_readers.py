@@ -85,7 +85,7 @@ PUBLISHERS = {
     "Yelp": (
         {"review_id": "r", "user_id": "u", "business_id": "i", "date": "2024-01-01 00:00:00"}
         | {"stars": 4, "text": "Good"},
-        b'{"business_id": "i", "name": "Tea & Ann\'s", "categories": "Food, Tea", "is_open": 0}',
+        b'{"business_id": "i", "name": "Tea & Ann\'s", "categories": "Food, Tea", "is_open": 1}',
     ),
 }
 
@@ -115,7 +115,8 @@ def test_a_metadata_line_is_never_run(read, tmp_path):
         (b"\n" + JSONL + b'\n{"user_id": "u"}', 6, "item_id is missing"),
         (CSV.encode() + b"u,i\n", 5, "2 fields under 3 columns"),
         (CSV.encode() + b'"two\nlines",i,soon\n', 5, "timestamp is 'soon'"),
-        (CSV.replace("u2", '"ü\n2"').encode() + b"caf\xe9,i,1\n", 6, "not valid UTF-8"),
+        (CSV.replace("u2", '"ü\n2"').encode() + b'u,"i"x,1\n', 6, "not valid CSV"),
+        (JSONL + rb'{"user_id": "\udc80", "item_id": "i", "timestamp": 1}', 4, "not valid UTF-8"),
     ],
 )
 def test_a_bad_row_is_counted_and_shown_with_its_line(read, tmp_path, log, line, cause):
@@ -190,10 +191,10 @@ def test_a_log_larger_than_the_sorts_memory_comes_out_whole(tmp_path, monkeypatc
     count, users, copies = 4000, 97, 115  # with these ids, 140 MB to sort
     # Copied in the database, ahead of every sort: parsing so many rows would prove nothing more.
     copy = f"""
-        INSERT INTO rows SELECT rows.* REPLACE (user_id || n AS user_id)
-        FROM rows, range(1, {copies}) AS copies(n);"""
-    monkeypatch.setattr(datasets, "_DEDUPLICATE", copy + datasets._DEDUPLICATE)
-    monkeypatch.setattr(datasets, "_SORT_MEMORY", "128MB")
+        INSERT INTO events SELECT events.* REPLACE (user_id || n AS user_id)
+        FROM events, range(1, {copies}) AS copies(n);"""
+    monkeypatch.setattr(datasets, "_SHARED_KEYS", copy + datasets._SHARED_KEYS)
+    monkeypatch.setattr("tidemem.replay.readers.scratch._MEMORY", "128MB")
 
     def row(n):
         user, item = (f"{n % size:0100}" for size in (users, count))

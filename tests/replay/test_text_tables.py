@@ -38,6 +38,7 @@ SAME = {
     "an indented array in windows-1252": json.dumps(RECORDS, indent=1, ensure_ascii=False).encode(
         "cp1252"
     ),
+    "a comma after the last": json.dumps(RECORDS)[:-1] + ",\n]\n",
     "a fenced array": f"```json\n{json.dumps(RECORDS)}\n```",
     "indented objects": "\n".join(json.dumps(record, indent=1) for record in RECORDS),
     "json with other names": json.dumps(RECORDS).replace("r_id", "rId").replace("item_", "product"),
@@ -107,7 +108,7 @@ def test_amazons_bare_ratings_are_known_by_their_ids_in_either_order(row):
         (CSV + "Total,1488703,5116868100,12.5\n", 5, "a row of totals"),
         ("u,i,1704067200,1\n" + CSV, 1, "a row of data above the header"),
         (CSV + "u,i,1704067200,4,5\n", 5, "5 fields under 4 columns"),
-        (json.dumps([*RECORDS, 7], indent=0), 20, "the record is 7; expected a JSON object"),
+        (json.dumps([*RECORDS, 7], indent=0), 4, "the record is 7; expected a JSON object"),
     ],
     ids=["totals", "above", "comma", "array"],
 )

@@ -1,4 +1,4 @@
-from datetime import datetime
+from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
@@ -22,7 +22,7 @@ SPELLINGS = {
 
 
 def log_of(*times):
-    return text([("u", "i", time, 1) for time in times])
+    return text([(f"u{n}", "i", time, 1) for n, time in enumerate(times)])
 
 
 def days(events):
@@ -93,3 +93,25 @@ def test_float32_times_are_refused_under_any_name():
 def test_the_logs_format_is_not_forced_on_its_items():
     found = read(log_of("2024_02"), "item_id,updated_at\ni,1704067200\n", date_format="%Y_%j")
     assert found.items[0].updated_at == 1704067200
+
+
+COLUMNS = {
+    "iso": "{0:%Y-%m-%d %H:%M:%S}",
+    "iso in utc": "{0:%Y-%m-%dT%H:%M:%S.%fZ}",
+    "bigquery": "{0:%Y-%m-%d %H:%M:%S} UTC",
+    "an offset": "{0:%Y-%m-%d %H:%M:%S} -0730",
+    "goodreads": "{0:%a %b %d %H:%M:%S} +0200 {0:%Y}",
+    "month first": "{0.month}/{0.day}/{0:%y %I:%M %p}",
+    "day first": "{0:%d.%m.%Y %H:%M}",
+    "a month's name": "{0:%B %d, %Y}",
+}
+
+
+@pytest.mark.parametrize("form", COLUMNS)
+def test_a_long_column_is_read_together_as_each_time_is_alone(form, monkeypatch):
+    first = datetime.fromisoformat("2024-10-26 00:00:00.25")  # a day before the clocks change
+    times = [COLUMNS[form].format(first + timedelta(minutes=n * 17)) for n in range(300)]
+    log = text([(n, "i", time, 1) for n, time in enumerate(["soon", *times])], separator=";")
+    together = read(log, timezone=BERLIN)
+    monkeypatch.setattr("tidemem.replay.readers.times._FEW_TEXTS", 1000)
+    assert (len(together.events), together[:3]) == (300, read(log, timezone=BERLIN)[:3])

@@ -48,7 +48,7 @@ def test_noise_is_plain_data_or_refused(text):
 def test_a_dates_true_meaning_is_always_among_its_readings(day, year):
     meant = datetime.fromisoformat(day.isoformat())
     for order, form in (("day-first", f"%d.%m.{year}"), ("month-first", f"%m/%d/{year}")):
-        assert date_readings(day.strftime(form))[1][order] == meant
+        assert date_readings(day.strftime(form))[order] == meant
         assert parse_date(day.strftime(form)) is None
     assert parse_date(f"{day:%B %d, %Y}") == parse_date(f"{day:%d-%b-%Y}") == meant
 

@@ -1,0 +1,132 @@
+"""A batch of a log's rows as events. `parse_interaction` does the same for one record."""
+
+import re
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from xxhash import xxh3_64_digest
+
+from tidemem.replay.readers.cells import Errors, is_absent, is_text, parsed, picked, where
+from tidemem.replay.readers.rows import Batch, Cells
+from tidemem.replay.readers.tables import Table
+from tidemem.replay.readers.times import Times
+from tidemem.schemas.errors import RecordError
+from tidemem.schemas.limits import FILE_ID_CHARACTERS, TEXT_CHARACTERS
+from tidemem.schemas.names import NO_ID, NO_TEXT
+from tidemem.schemas.parsing import (
+    THUMBS,
+    derived_id,
+    parse_event_id,
+    parse_flag,
+    parse_kind,
+    parse_number,
+    parse_rating,
+    parse_real_id,
+    parse_text,
+)
+from tidemem.schemas.wire import PURCHASE
+
+_STRING, _FLOAT, _BOOL = pa.string(), pa.float64(), pa.bool_()
+# Also as accountants write it: (2), or 2-
+_NEGATIVE = re.compile(r"[-\u2212\u2013(] ?[0.,]*[1-9].*|[0.,]*[1-9][\d.,]* ?-")
+_EXACT_FLOAT32 = 2**24
+
+
+def events_of(batch: Batch, table: Table, times: Times) -> tuple[pa.Table, Errors, Errors]:
+    """Return each row's event, the errors that cost a row, and those that cost only a rating."""
+
+    def cells(field: str) -> Cells:
+        return picked(batch, table.columns.picks.get(field, []))
+
+    errors: Errors = {}
+    unrated: Errors = {}
+    users, items, given = (_ids(cells(f), f, errors) for f in ("user_id", "item_id", "event_id"))
+    seconds = times.seconds(cells("timestamp"), errors)
+    ratings = pc.coalesce(
+        parsed(cells("rating"), parse_rating, _FLOAT, unrated),
+        parsed(cells("thumb"), _thumb, _FLOAT, unrated),
+    )
+    kinds = parsed(cells("kind"), parse_kind, _STRING, errors)
+    for field, kind, means_it in (
+        ("label", table.columns.layout.unchosen, _is_unchosen),
+        ("quantity", "cancel", lambda value: bool(_NEGATIVE.fullmatch(str(value).strip()))),
+    ):
+        if not is_absent(column := cells(field)):
+            is_choice = pc.equal(kinds, PURCHASE).fill_null(True)
+            kinds = pc.if_else(
+                pc.and_(is_choice, parsed(column, means_it, _BOOL, errors)), kind, kinds
+            )
+    if given.null_count:
+        derived = derived_ids(users, items, seconds, kinds)
+        given = derived if is_absent(given) else pc.coalesce(given, derived)
+    events = {"user_id": users, "item_id": items, "timestamp": seconds, "event_id": given}
+    events |= {"rating": ratings, "kind": kinds, "text": _texts(cells("text"), errors)}
+    return pa.table(events), errors, unrated
+
+
+def derived_ids(users: pa.Array, items: pa.Array, seconds: pa.Array, kinds: pa.Array) -> pa.Array:
+    """Return `derived_id` of each row, by writing the JSON that it hashes for all rows at once."""
+    users, items, seconds = users.fill_null(""), items.fill_null(""), seconds.fill_null(0)
+    if any(map(_needs_escapes, (users, items, kinds))):
+        columns = (column.to_pylist() for column in (users, items, seconds, kinds))
+        return pa.array(map(derived_id, *columns), _STRING)
+    micros = pc.cast(np.rint(seconds.to_numpy() * 1e6).astype(np.int64), _STRING)
+    end = "]"
+    if not is_absent(kinds):
+        end = pc.binary_join_element_wise(',"', kinds, '"]', "")
+        end = pc.if_else(pc.equal(kinds, PURCHASE), "]", end).fill_null("]")
+    keys = pc.binary_join_element_wise('["', users, '","', items, '",', micros, end, "")
+    digits = b"".join(map(xxh3_64_digest, keys.view(pa.binary()).to_numpy(False))).hex().encode()
+    bounds = np.arange(0, len(digits) + 1, 16, dtype=np.int32)
+    return pa.StringArray.from_buffers(len(keys), pa.py_buffer(bounds), pa.py_buffer(digits))
+
+
+def check_id(id_: str | None) -> str | None:
+    if id_ and len(id_) > FILE_ID_CHARACTERS:
+        raise RecordError(f"an id has {len(id_):,} characters; the limit is {FILE_ID_CHARACTERS:,}")
+    return id_
+
+
+def _needs_escapes(texts: pa.Array) -> bool:
+    codes = np.frombuffer(texts.buffers()[2] or b"", np.uint8)
+    return bool(((codes < ord(" ")) | (codes == ord('"')) | (codes == ord("\\"))).any())
+
+
+def _ids(cells: Cells, field: str, errors: Errors) -> pa.Array:
+    parse = parse_event_id if field == "event_id" else partial(parse_real_id, field=field)
+    plain, is_coarse = None, isinstance(cells, pa.FloatArray)
+    if is_text(cells):
+        plain = _plain(cells, pc.utf8_trim_whitespace(cells), NO_ID, FILE_ID_CHARACTERS)
+    elif isinstance(cells, pa.IntegerArray):
+        plain = cells.cast(_STRING)
+
+    def checked(value: object) -> str | None:
+        if is_coarse and isinstance(value, float) and abs(value) >= _EXACT_FLOAT32:
+            raise RecordError(f"{field} is a 32-bit float that has lost digits; export it as text")
+        return check_id(parse(value))
+
+    return parsed(cells, checked, _STRING, errors, plain)
+
+
+def _texts(cells: Cells, errors: Errors) -> pa.Array:
+    plain = None
+    if is_text(cells):
+        trimmed = pc.utf8_trim_whitespace(cells)
+        plain = _plain(trimmed, trimmed, NO_TEXT, TEXT_CHARACTERS)
+    return parsed(cells, partial(parse_text, field="text"), _STRING, errors, plain)
+
+
+def _plain(texts: pa.Array, trimmed: pa.Array, placeholders: set[str], longest: int) -> pa.Array:
+    is_placeholder = pc.is_in(trimmed, pa.array(placeholders, _STRING))
+    return where(pc.and_not(pc.less_equal(pc.binary_length(texts), longest), is_placeholder), texts)
+
+
+def _thumb(value: object) -> float | None:
+    return None if (is_up := parse_flag(value, "thumb")) is None else THUMBS[is_up]
+
+
+def _is_unchosen(label: object) -> bool:
+    number = parse_number(label)
+    return parse_flag(label, "label") is False if number is None else number <= 0

@@ -1,0 +1,109 @@
+"""The account of a log's rows, or its items': how many were read, and which were rejected."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from tidemem.replay.readers.reading import DEFAULT_REJECT_SHARE
+from tidemem.replay.readers.rejects import Rejects
+from tidemem.replay.readers.rows import FileRow
+from tidemem.replay.readers.tables import Table
+from tidemem.schemas.errors import InputError
+
+_SHOWN_REJECTS = 20
+_FEW_REJECTS = 5
+_HOPELESS_AFTER = 10_000
+
+
+class Reject(NamedTuple):
+    name: str
+    line: int
+    cause: str
+
+
+@dataclass(slots=True)
+class FileReport:
+    """Of the log or of the items, in however many files."""
+
+    path: Path  # the first that the user named
+    rejects: Rejects
+    max_rejects: float | None
+    tables: Sequence[Table] = ()
+    origins: Sequence[Path] = ()  # the user's files that were read
+    rows: int = 0
+    rejected: int = 0
+    first_rejects: list[Reject] = field(default_factory=list)
+    # Of the rejected, sound rows that cannot be used, such as a guest's. Counted by cause.
+    left_out: Counter[str] = field(default_factory=Counter)
+    first_left_out: dict[str, Reject] = field(default_factory=dict)
+
+    @property
+    def layout(self) -> str:
+        return " and ".join(dict.fromkeys(table.columns.layout.name for table in self.tables))
+
+    @property
+    def unused_columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for table in self.tables for name in table.columns.unused))
+
+    def sha256(self) -> str:
+        """Return a single file's own digest; for several, the digest of theirs."""
+        digests = []
+        for path in dict.fromkeys(self.origins):
+            with path.open("rb") as file:
+                digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+        together = hashlib.sha256("".join(digests).encode()).hexdigest()
+        return digests[0] if len(digests) == 1 else together
+
+    def reject(self, name: str, row: FileRow, cause: str, *, is_sound: bool = False) -> None:
+        self.rejected += 1
+        self.rejects.add(name, row, cause)
+        if is_sound:
+            self.left_out[cause] += 1
+            self.first_left_out.setdefault(cause, Reject(name, row.line, cause))
+        elif len(self.first_rejects) < _SHOWN_REJECTS:
+            self.first_rejects.append(Reject(name, row.line, cause))
+
+    def check_so_far(self) -> None:
+        """Stop early if a long file has given nothing but faults."""
+        faults = self.rejected - self.left_out.total()
+        if faults == self.rows >= _HOPELESS_AFTER and self.max_rejects != 1:
+            self.check(f" among its first {self.rows:,}")
+
+    def check(self, among: str = "") -> None:
+        """Raise InputError if too many rows were rejected. By default, sound ones do not count."""
+        if not self.rejected:
+            return
+        name, line, cause = [*self.first_rejects, *self.first_left_out.values()][0]
+        counted, allowed = self.rejected, self.max_rejects
+        if allowed is None:
+            counted -= self.left_out.total()
+            allowed = DEFAULT_REJECT_SHARE if counted > _FEW_REJECTS else 0.5
+        where = f"line {line}" if name == str(self.path) else f"line {line} of {name}"
+        first = f"The first, on {where}: {cause}."
+        if re.search(r"expected (Unix|a time)", cause):
+            first += " --date-format says how times are written."
+        if self.rejected == self.rows:
+            raise InputError(f"{self.path} has no usable row{among}. {first}")
+        if counted > allowed * self.rows:
+            raise InputError(
+                f"{self.path}: {counted:,} of {self.rows:,} rows were rejected "
+                f"({counted / self.rows:.1%}), and the limit is {allowed * 100:g}%. {first} All "
+                f"are listed in {self.rejects.path}. Mend them, or allow more with --max-rejects."
+            )
+
+    def warnings(self) -> Iterator[str]:
+        for name, line, cause in self.first_rejects:
+            yield f"{name}, line {line}: {cause}"
+        if unshown := self.rejected - self.left_out.total() - len(self.first_rejects):
+            yield f"{self.path}: {unshown:,} more rows were rejected"
+        for name, line, cause in self.first_left_out.values():
+            yield (
+                f"Left out {self.left_out[cause]:,} of {self.rows:,} rows, whose {cause}. "
+                f"The first is on line {line} of {name}."
+            )
+        for table in self.tables:
+            yield from table.source.warnings.values()

@@ -1,0 +1,59 @@
+"""Scratch space: a database of bounded memory, and a file for review texts."""
+
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tidemem.schemas.errors import InputError
+
+QUIET = "SET enable_progress_bar = false"  # it would draw on standard output
+
+_MEMORY = "384MB"
+
+
+def connect(folder: Path | None = None) -> duckdb.DuckDBPyConnection:
+    """Open an empty database, which spills to the folder what its memory cannot hold."""
+    config: dict[str, Any] = {
+        "memory_limit": _MEMORY,
+        "threads": 1,  # a window query holds a share of the rows per thread, which it cannot spill
+        "temp_directory": str(folder or ""),
+        "autoinstall_known_extensions": False,
+    }
+    return duckdb.connect(config=config).execute(QUIET)
+
+
+def no_room(scratch: str, cause: str | None) -> InputError:
+    return InputError(
+        f"cannot sort the log in {scratch}: {cause}. Set TMPDIR to a disk with more room."
+    )
+
+
+class TextStore:
+    """Holds texts aside, so that a sort moves only their addresses. Add all before reading any."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def add(self, texts: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Return each text's offset and length."""
+        lengths = pc.binary_length(texts).fill_null(0).to_numpy().astype(np.int64)
+        offsets = self._file.tell() + lengths.cumsum() - lengths
+        if lengths.any():
+            together = pa.ListArray.from_arrays([0, len(texts)], texts.fill_null(""))
+            try:
+                self._file.write(pc.binary_join(together, "")[0].as_buffer())
+                self._file.flush()
+            except OSError as error:
+                raise no_room(self._file.name, error.strerror) from None
+        return offsets, lengths
+
+    def read(self, offset: int, length: int) -> str | None:
+        if not length:
+            return None
+        self._file.seek(offset)
+        return self._file.read(length).decode()
