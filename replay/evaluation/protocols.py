@@ -11,6 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tidemem.replay.evaluation.options import Options
+from tidemem.replay.evaluation.ties import settle_ties
 from tidemem.replay.readers.dataset import Dataset
 from tidemem.schemas.hashing import stable_hash
 from tidemem.schemas.settings import RankerSettings
@@ -152,6 +153,7 @@ def _stream(dataset: Dataset, options: Options, seed: int, only: frozenset[Key] 
 
 def _leave_one_out(dataset: Dataset, options: Options, seed: int) -> Schedule:
     """Each user's second-last event is learned last, as a rehearsal under the test's conditions."""
+    of_ties = settle_ties(dataset)
     census = _census(dataset, _LOO, {}, options, seed)
     labels, users = census.labels, census.users
     # As in the papers, only the users who will be scored are warmed up.
@@ -182,11 +184,12 @@ def _leave_one_out(dataset: Dataset, options: Options, seed: int) -> Schedule:
         "Leave-one-out learns from other users' later events, so it looks into the future. "
         "Use it to compare with papers, and the stream protocol to choose a system."
     )
+    warnings = [warning, *of_ties]
     learned = labels["learn"] + labels["rehearse"]
     ((warm_ups,),) = dataset.select(f"SELECT count(*) {warmed}", whose) if is_warmed_up else [[0]]
     reflected = _events_of(users, dataset) - census.targets if users else learned
     return Schedule(
-        epochs(), labels, census.targets, learned, None, [warning], users, reflected, warm_ups
+        epochs(), labels, census.targets, learned, None, warnings, users, reflected, warm_ups
     )
 
 
