@@ -18,7 +18,15 @@ from pathlib import Path
 from tidemem.state.devices import cores
 
 ROOT = Path(__file__).resolve().parents[1]
-ORDER = ("ingestion", "kafka", "lm_", "linking", "encoding", "scaling")  # by how a name begins
+ORDER = (
+    "reading",
+    "ingestion",
+    "kafka",
+    "lm_",
+    "linking",
+    "encoding",
+    "scaling",
+)  # by how a name begins
 BEGIN, END = "<!-- bench: begin -->", "<!-- bench: end -->"
 COLUMNS = ("what", "ours", "beside", "result", "target")
 VERDICTS = {True: "met", False: "**missed**", None: ""}
