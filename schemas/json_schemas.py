@@ -56,6 +56,10 @@ class Item(Struct):
     description: str | list[str] | None = None
     available: bool | None = True
     updated_at: _Time | None = None
+    price: Annotated[
+        Annotated[float, Meta(ge=0)] | str | None,
+        Meta(description="A number, or text such as $12.99 or Free. Other text means none."),
+    ] = None
 
 
 class Request(Struct):

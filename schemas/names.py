@@ -33,6 +33,8 @@ _OTHER_NAMES = {
     "event_id": "",
     "available": "isavailable availability instock isinstock stockstatus isopen",
     "updated_at": "",
+    "price": "unitprice itemprice productprice variantprice pricefinal retailprice regularprice "
+    "listprice priceusd priceeur",
     "instruction": "",
 }
 OTHER_NAMES = {field: names.split() for field, names in _OTHER_NAMES.items()}

@@ -16,6 +16,7 @@ from tidemem.schemas.hashing import stable_id
 from tidemem.schemas.limits import KIND_CHARACTERS, TEXT_CHARACTERS
 from tidemem.schemas.literals import parse_json, written_list
 from tidemem.schemas.names import FLAGS, KIND_BY_NAME, NO_ID, NO_TEXT, fold
+from tidemem.schemas.prices import parse_price
 from tidemem.schemas.wire import DEFAULT_K, PURCHASE, Interaction, Item, Request
 
 Fields = Mapping[str, Any]
@@ -85,7 +86,16 @@ def parse_item(fields: Fields) -> Item:
         parse_text(fields.get("description"), "description"),
         parse_flag(fields.get("available"), "available") is not False,
         None if _is_no_id(updated_at) else parse_time(updated_at, "updated_at"),
+        _price(fields.get("price")),
     )
+
+
+def _price(value: object) -> float | None:
+    """A bad price costs the price, not the item. The readers warn of it."""
+    try:
+        return parse_price(value)
+    except RecordError:
+        return None
 
 
 def parse_request(fields: Fields) -> Request:

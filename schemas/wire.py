@@ -47,6 +47,7 @@ class Item(Struct, frozen=True, gc=False, omit_defaults=True):
     description: str | None = None
     available: bool = True
     updated_at: float | None = None
+    price: float | None = None
 
     @property
     def has_metadata(self) -> bool:

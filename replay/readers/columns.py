@@ -34,6 +34,7 @@ _LOOSE_NAMES = {
     "brand": "brand itembrand",
     "categories": "categories category itemcategory productcategory genres",
     "description": "itemdescription productdescription",
+    "price": "price unitprice itemprice productprice",
 }
 _FITS: dict[str, Callable[[object], object]] = {
     "rating": lambda value: parse_rating(value) or True,

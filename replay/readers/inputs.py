@@ -3,7 +3,7 @@
 import bisect
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -38,7 +38,6 @@ class Inputs:
         self.items_report = None
         self._starts: list[int] = []  # each table's first position
         self._described: dict[str, Item] = {}  # by the log itself
-        self._unrated, self._first_unrated = 0, ""
         sorter, sources = Sorter(reading, self.finder.passed_over), self.finder.find(logs)
         if reading.query:
             sources = [queried(sources, reading, log, scratch)]
@@ -68,9 +67,7 @@ class Inputs:
                     events, errors, unrated = events_of(batch, table, self._times[table])
                     _account(self.log_report, table, batch, errors)
                 for at in sorted(unrated.keys() - errors.keys()):
-                    self._unrated += 1
-                    place = f"line {batch.lines[at]} of {table.source.name}"
-                    self._first_unrated = self._first_unrated or f"{place}: {unrated[at]}"
+                    self.log_report.lose("rating", table.source.name, batch.lines[at], unrated[at])
                 kept = np.delete(np.arange(len(events)), [*errors])
                 if "title" in table.columns.found:
                     self._describe(table, batch, events["item_id"].to_pylist(), kept.tolist())
@@ -100,9 +97,10 @@ class Inputs:
                     cells = picked(batch, table.columns.picks["updated_at"])
                     times = self._times[table].seconds(cells, errors).to_pylist()
                     for at, row in enumerate(batch.fields()):
+                        lose = partial(report.lose, "price", table.source.name, batch.lines[at])
                         try:
                             if at not in errors:
-                                yield item_of(row, table.columns, times[at])
+                                yield item_of(row, table.columns, lose, times[at])
                         except RecordError as error:
                             errors[at] = error
                     _account(report, table, batch, errors)
@@ -121,11 +119,6 @@ class Inputs:
                 )
         if any(report.rejected for report in self.reports):
             yield f"Rejected rows are listed with their causes in {self.log_report.rejects.path}"
-        if self._unrated:
-            yield (
-                f"Kept {self._unrated:,} of {self.log_report.rows:,} rows without their rating. "
-                f"The first is on {self._first_unrated}."
-            )
         if unread := [f"{name} ({why})" for name, why in self.finder.passed_over.items()]:
             more = f", and {len(unread) - _NAMED_FILES:,} more" * (len(unread) > _NAMED_FILES)
             yield f"Not read: {', '.join(unread[:_NAMED_FILES])}{more}."
@@ -145,8 +138,9 @@ class Inputs:
         titles = values_of(picked(batch, table.columns.picks["title"]))
         last = {ids[at]: at for at in kept if titles[at]}
         for at, row in zip(last.values(), batch.fields([*last.values()]), strict=True):
+            lose = partial(self.log_report.lose, "price", table.source.name, batch.lines[at])
             try:
-                self._described[ids[at]] = item_of(row, table.columns)
+                self._described[ids[at]] = item_of(row, table.columns, lose)
             except RecordError as error:
                 place = f"{table.source.name}, line {batch.lines[at]}"
                 told = f"{place}: an item's description was not read, since {error}"

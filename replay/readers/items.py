@@ -2,6 +2,7 @@
 
 import html
 import re
+from collections.abc import Callable
 from typing import Any
 
 from tidemem.replay.readers.cells import joined
@@ -9,8 +10,10 @@ from tidemem.replay.readers.columns import Columns
 from tidemem.replay.readers.events import check_id
 from tidemem.replay.readers.layouts import Pick
 from tidemem.replay.readers.reading import DESCRIBING
+from tidemem.schemas.errors import RecordError
 from tidemem.schemas.literals import written_list
 from tidemem.schemas.parsing import Fields, parse_item
+from tidemem.schemas.prices import parse_price
 from tidemem.schemas.wire import Item
 
 _TEXTS = ("title", "brand", "description")
@@ -20,7 +23,12 @@ _SCRAPED_CHARACTERS = 1000
 _NO_GENRES = "(no genres listed)"
 
 
-def item_of(row: Fields, columns: Columns, updated_at: float | None = None) -> Item:
+def item_of(
+    row: Fields,
+    columns: Columns,
+    on_bad_price: Callable[[RecordError], None],
+    updated_at: float | None = None,
+) -> Item:
     picks, layout = columns.picks, columns.layout
     fields = {field: _value(row, picks[field]) for field in DESCRIBING if picks.get(field)}
     categories = fields.get("categories")
@@ -38,6 +46,11 @@ def item_of(row: Fields, columns: Columns, updated_at: float | None = None) -> I
     item_id = row.get(key) if isinstance(key, str) else joined([row.get(name) for name in key])
     item = parse_item({**fields, "item_id": item_id, "updated_at": updated_at})
     check_id(item.item_id)
+    if item.price is None:
+        try:
+            parse_price(fields.get("price"))
+        except RecordError as error:
+            on_bad_price(error)
     return item
 
 

@@ -12,7 +12,7 @@ from tidemem.replay.readers.reading import DEFAULT_REJECT_SHARE
 from tidemem.replay.readers.rejects import Rejects
 from tidemem.replay.readers.rows import FileRow
 from tidemem.replay.readers.tables import Table
-from tidemem.schemas.errors import InputError
+from tidemem.schemas.errors import InputError, RecordError
 
 _SHOWN_REJECTS = 20
 _FEW_REJECTS = 5
@@ -40,6 +40,9 @@ class FileReport:
     # Of the rejected, sound rows that cannot be used, such as a guest's. Counted by cause.
     left_out: Counter[str] = field(default_factory=Counter)
     first_left_out: dict[str, Reject] = field(default_factory=dict)
+    # Rows that were kept without a bad cell, counted by its field.
+    lost: Counter[str] = field(default_factory=Counter)
+    first_lost: dict[str, Reject] = field(default_factory=dict)
 
     @property
     def layout(self) -> str:
@@ -66,6 +69,10 @@ class FileReport:
             self.first_left_out.setdefault(cause, Reject(name, row.line, cause))
         elif len(self.first_rejects) < _SHOWN_REJECTS:
             self.first_rejects.append(Reject(name, row.line, cause))
+
+    def lose(self, lost: str, name: str, line: int, cause: RecordError) -> None:
+        self.lost[lost] += 1
+        self.first_lost.setdefault(lost, Reject(name, line, str(cause)))
 
     def check_so_far(self) -> None:
         """Stop early if a long file has given nothing but faults."""
@@ -104,6 +111,11 @@ class FileReport:
             yield (
                 f"Left out {self.left_out[cause]:,} of {self.rows:,} rows, whose {cause}. "
                 f"The first is on line {line} of {name}."
+            )
+        for lost, (name, line, cause) in self.first_lost.items():
+            yield (
+                f"Kept {self.lost[lost]:,} of {self.rows:,} rows without their {lost}. "
+                f"The first is on line {line} of {name}: {cause}."
             )
         for table in self.tables:
             yield from table.source.warnings.values()

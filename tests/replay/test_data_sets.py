@@ -99,7 +99,7 @@ def test_a_scraped_script_is_no_title():
 def test_online_retail_has_its_titles_cancellations_and_guests_in_the_log():
     found = read(case("online-retail"))
     assert [event.kind for event in found.events].count("cancel") == 4
-    assert Item("21001", 'GLASS JAR 7" TALL') in found.items
+    assert Item("21001", 'GLASS JAR 7" TALL', price=2.55) in found.items
     assert "Left out 10 of 40 rows, whose user_id is missing" in found.warnings
     from_pandas = read(case("float-ids"))
     assert (len(from_pandas.events), from_pandas.events[0].user_id) == (30, "17000")
@@ -111,6 +111,7 @@ def test_goodreads_joins_on_the_book_and_an_unread_book_is_a_bookmark():
     assert [item.item_id for item in found.items] == [event.item_id for event in found.events]
     assert found.items[0] == Item("100", "Salt Songs 0", "Little Press", (), "Poems about the sea.")
     assert [(e.kind, e.rating) for e in found.events] == [(None, 5), ("bookmark", None)] * 4
+    assert [event.text for event in found.events] == ["Loved the ending", None] * 4
 
 
 def test_h_and_m_joins_on_the_article():
@@ -122,10 +123,11 @@ def test_h_and_m_joins_on_the_article():
 def test_steam_is_read_by_username_and_a_recommendation_is_a_thumb():
     found = read(case("steam/steam_reviews.json"), case("steam/steam_games.json"))
     assert (len(found.events), found.events[0].user_id) == (20, "plàyer1")
-    assert found.items[0] == Item("725280", "Cave Run 0", "Pixel Co", ("Action", "Indie"))
+    assert found.items[0] == Item("725280", "Cave Run 0", "Pixel Co", ("Action", "Indie"), price=0)
+    assert {event.text for event in found.events} == {"It's fine"}
     found = read(case("steam/recommendations.csv"), case("steam/games.csv"))
     assert [event.rating for event in found.events] == [5, 1]
-    assert [item.title for item in found.items] == ["Sky Sword", "Cave Run"]
+    assert [(i.title, i.price) for i in found.items] == [("Sky Sword", 2.99), ("Cave Run", 9.99)]
 
 
 def test_recboles_larger_movielens_has_titles_and_genres():
@@ -153,7 +155,7 @@ def test_the_shopify_query_gives_variants_their_title_and_whole_orders_their_ref
     kinds = sorted((event.user_id[:2], event.kind) for event in found.events)
     assert kinds == [(f"c{n // 2}", "refund" if n // 2 % 2 else "purchase") for n in range(8)]
     path = ("Apparel & Accessories", "Clothing", "Shirts")
-    assert found.items == [Item(f"LS-{size}", "Linen shirt", "Acme", path) for size in "LMS"]
+    assert found.items == [Item(f"LS-{s}", "Linen shirt", "Acme", path, price=30) for s in "LMS"]
 
 
 def test_the_ga4_query_reads_nested_and_flat_exports():

@@ -164,3 +164,9 @@ def test_a_files_rows_are_read_as_records_on_a_topic_are(records):
     events = read("\n".join(map(json.dumps, records)), max_rejects=1, date_format="unix").events
     assert {*events} <= expected
     assert {event.event_id for event in events} == {event.event_id for event in expected}
+
+
+def test_a_bad_price_is_named_and_its_item_kept():
+    found = read(text(), "item_id,Unit Price\na,$5.50\nb,Call us\nc,\n")
+    assert found.items == [Item("a", price=5.5), Item("b"), Item("c")]
+    assert "Kept 1 of 3 rows without their price. The first is on line 3" in found.warnings
