@@ -31,7 +31,8 @@ _OTHER_NAMES = {
     "categories": "category genres genre productcategory itemcategory categoryname class",
     "description": "productdescription itemdescription desc overview",
     "event_id": "",
-    "available": "isavailable availability instock isinstock stockstatus isopen",
+    "available": "isavailable availability instock isinstock stockstatus isopen "
+    "stock stockquantity",
     "updated_at": "",
     "price": "unitprice itemprice productprice variantprice pricefinal retailprice regularprice "
     "listprice priceusd priceeur",
@@ -65,10 +66,15 @@ _FLAGS = {
     "notrecommended",
 }
 FLAGS = {name: flag for flag, names in _FLAGS.items() for name in names.split()}
+# Within a folded phrase, such as `Only 3 left in stock` or `https://schema.org/OutOfStock`.
+STOCK_WORDS = re.compile(
+    r"(?P<none>outofstock|soldout|discontinued|unavailable|(not|nolonger)\w*(available|instock))"
+    r"|instock|lowstock|limitedavailability|preorder|backorder"
+)
 
 # What databases, pandas and analytics write for no value. `NA` and `Nan` can be real.
 NO_TEXT = {"", "NULL", "null", "nan", "NaN", "NaT", "<NA>", "\\N", "#N/A", "(not set)", "(null)"}
-NO_ID = NO_TEXT | {"None", "N/A", "n/a", "undefined", "(none)"}
+NO_ID = NO_TEXT | {"None", "N/A", "n/a", "undefined", "(none)", "(not provided)", "(other)"}
 
 
 def fold(name: str) -> str:

@@ -15,7 +15,7 @@ from tidemem.schemas.errors import NoIdError, RecordError
 from tidemem.schemas.hashing import stable_id
 from tidemem.schemas.limits import KIND_CHARACTERS, TEXT_CHARACTERS
 from tidemem.schemas.literals import parse_json, written_list
-from tidemem.schemas.names import FLAGS, KIND_BY_NAME, NO_ID, NO_TEXT, fold
+from tidemem.schemas.names import FLAGS, KIND_BY_NAME, NO_ID, NO_TEXT, STOCK_WORDS, fold
 from tidemem.schemas.prices import parse_price
 from tidemem.schemas.wire import DEFAULT_K, PURCHASE, Interaction, Item, Request
 
@@ -84,7 +84,7 @@ def parse_item(fields: Fields) -> Item:
         None if brand and brand.lower() == "unknown" else brand,
         _categories(fields.get("categories")),
         parse_text(fields.get("description"), "description"),
-        parse_flag(fields.get("available"), "available") is not False,
+        parse_available(fields.get("available")),
         None if _is_no_id(updated_at) else parse_time(updated_at, "updated_at"),
         _price(fields.get("price")),
     )
@@ -150,7 +150,8 @@ def parse_time(value: object, field: str) -> float:
     elif seconds >= MILLISECONDS_FROM:
         seconds /= 1000
     if not 0 <= seconds < MILLISECONDS_FROM:
-        raise _wrong(field, value, "a time from 1970 on, in Unix seconds or milliseconds")
+        shown = str(value)[:19] if isinstance(value, date) else value
+        raise _wrong(field, shown, "a time from 1970 on, in Unix seconds or milliseconds")
     return seconds + 0.0  # never -0.0
 
 
@@ -229,6 +230,15 @@ def parse_flag(value: object, field: str) -> bool | None:
     if (flag := _spelled_flag(value)) is None:
         raise _wrong(field, value, "true or false")
     return flag
+
+
+def parse_available(value: object) -> bool:
+    """Parse a flag, a count of stock, or a shop's words for either. A blank means available."""
+    if not _is_no_id(value) and (count := parse_number(value)) is not None:
+        return count > 0
+    if isinstance(value, str) and (words := STOCK_WORDS.search(fold(value))):
+        return not words["none"]
+    return parse_flag(value, "available") is not False
 
 
 def _spelled_flag(value: object) -> bool | None:

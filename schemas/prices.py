@@ -22,15 +22,18 @@ _PRICE = re.compile(
 _GROUPED = re.compile(r"([1-9]\d{0,2}([.,' ])(?:\d{2,3}\2)*\d{3})(?:(?!\2)[.,](\d+))?")
 
 
-def parse_price(value: object) -> float | None:
+def parse_price(value: object, *, has_decimal_commas: bool = False) -> float | None:
     """Parse `12.99`, `$1,299.00`, `12,99 €` or `Free`. A range gives its first price."""
     price = None
     if isinstance(value, str) and len(value.strip()) <= _LONGEST:
         text = " ".join(unicodedata.normalize("NFKC", value).replace("\u2019", "'").split())
         if text.lower() in _NO_PRICE:
             return None
-        if written := _PRICE.fullmatch(text):
-            price = _amount(written["amount"], text)
+        if re.fullmatch(r"\d(\.\d+)?[eE][+-]?\d+", text):
+            price = float(text)
+        elif written := _PRICE.fullmatch(text):
+            is_plain = written["amount"] == text and not has_decimal_commas
+            price = _amount(written["amount"], text, is_plain=is_plain)
         elif re.fullmatch(r"(?i)\D*\bfree\b(?! (shipping|delivery))\D*", text):
             price = 0.0
     elif isinstance(value, int | float | Decimal) and not isinstance(value, bool):
@@ -42,11 +45,11 @@ def parse_price(value: object) -> float | None:
     return price
 
 
-def _amount(amount: str, text: str) -> float | None:
+def _amount(amount: str, text: str, *, is_plain: bool) -> float | None:
     grouped = _GROUPED.fullmatch(amount)
     if grouped and re.fullmatch(r"\d+\.\d+", amount) and not re.search("€|EUR", text):
-        # Alone, `1.299` is as programs write it. Beside a currency, it may be thousands.
-        return float(amount) if amount == text else None
+        # Plain, `1.299` is as programs write it. Elsewhere its point may mark thousands.
+        return float(amount) if is_plain else None
     if grouped:
         return float(f"{grouped[1].replace(grouped[2], '')}.{grouped[3] or 0}")
     return float(amount.replace(",", ".")) if re.fullmatch(r"\d*[.,]?\d+", amount) else None

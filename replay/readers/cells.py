@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from tidemem.replay.readers.layouts import Pick
 from tidemem.replay.readers.rows import Batch, Cells
 from tidemem.schemas.errors import NoIdError, RecordError
+from tidemem.schemas.literals import written_list
 
 Errors = dict[int, RecordError]  # by the row's place in its batch
 
@@ -21,6 +22,13 @@ def picked(batch: Batch, pick: Pick) -> Cells:
         if not is_absent(cells):
             return cells
     return pa.nulls(len(batch.lines))
+
+
+def as_written(cell: object) -> object:
+    """Return the cell, as a list if pandas wrote one of texts there."""
+    values = written_list(cell) if isinstance(cell, str) else None
+    is_list = values is not None and all(isinstance(value, str | list) for value in values)
+    return values if is_list else cell
 
 
 def is_absent(cells: Cells) -> bool:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +20,11 @@ from msgspec.structs import replace
 from tidemem.replay.progress import Progress, silent
 from tidemem.replay.readers.doubts import better_key, id_doubts, kind_doubts, time_doubts
 from tidemem.replay.readers.inputs import Inputs
-from tidemem.replay.readers.reading import Reading
+from tidemem.replay.readers.reading import DESCRIBING, Reading
 from tidemem.replay.readers.rejects import Rejects
 from tidemem.replay.readers.reports import FileReport
 from tidemem.replay.readers.scratch import QUIET, TextStore, connect, no_room
+from tidemem.replay.readers.tables import Table
 from tidemem.schemas.settings import DAY
 from tidemem.schemas.tables import Event
 from tidemem.schemas.wire import Interaction, Item
@@ -221,7 +222,13 @@ class Dataset:
             yield "No --items file: notes and text similarity have only item ids to go on."
         elif described < _FEW_DESCRIBED * len(logged):
             found = f"Only {described:,} of the log's {len(logged):,} items have metadata."
-            if report:
+            listed = sum(item.item_id in logged for item in self.items)
+            if report and listed > _FEW_DESCRIBED * len(logged):
+                found += (
+                    f" {report.path} lists them, but with no title, brand, categories or "
+                    "description. --item-columns names such columns."
+                )
+            elif report:
                 found += better_key(report.tables[0], logged) or (
                     f" Check that {report.path} belongs to this log and uses the same ids."
                 )
@@ -229,14 +236,17 @@ class Dataset:
 
 
 def _latest(
-    records: Iterator[Item], wanted: set[str] | None, advance: Callable[[int], None]
+    records: Iterator[tuple[Item, Table]], wanted: set[str] | None, advance: Callable[[int], None]
 ) -> list[Item]:
-    """Each item's standing record, by id."""
+    """Return each item's standing record. A file replaces only the fields that it has."""
     latest: dict[str, Item] = {}
-    for item in records:
-        is_wanted = wanted is None or item.item_id in wanted
-        if is_wanted and item.replaces(latest.get(item.item_id, item)):
-            latest[item.item_id] = item
+    lacking = cache(lambda table: set(DESCRIBING).difference(table.columns.found))
+    blank = Item("")
+    for item, table in records:
+        earlier = latest.get(item.item_id, blank)
+        if (wanted is None or item.item_id in wanted) and item.replaces(earlier):
+            kept = (f for f in lacking(table) if getattr(item, f) == getattr(blank, f))
+            latest[item.item_id] = replace(item, **{f: getattr(earlier, f) for f in kept})
         advance(1)
     return [latest[item_id] for item_id in sorted(latest)]
 

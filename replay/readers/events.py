@@ -8,7 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_digest
 
-from tidemem.replay.readers.cells import Errors, is_absent, is_text, parsed, picked, where
+from tidemem.replay.readers.cells import (
+    Errors,
+    as_written,
+    is_absent,
+    is_text,
+    parsed,
+    picked,
+    where,
+)
 from tidemem.replay.readers.rows import Batch, Cells
 from tidemem.replay.readers.tables import Table
 from tidemem.replay.readers.times import Times
@@ -115,7 +123,8 @@ def _texts(cells: Cells, errors: Errors) -> pa.Array:
     if is_text(cells):
         trimmed = pc.utf8_trim_whitespace(cells)
         plain = _plain(trimmed, trimmed, NO_TEXT, TEXT_CHARACTERS)
-    return parsed(cells, partial(parse_text, field="text"), _STRING, errors, plain)
+        plain = where(pc.invert(pc.starts_with(trimmed, "[")), plain)
+    return parsed(cells, lambda cell: parse_text(as_written(cell), "text"), _STRING, errors, plain)
 
 
 def _plain(texts: pa.Array, trimmed: pa.Array, placeholders: set[str], longest: int) -> pa.Array:

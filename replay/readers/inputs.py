@@ -37,7 +37,7 @@ class Inputs:
         self.log_report = log = FileReport(logs[0], rejects, reading.max_rejects)
         self.items_report = None
         self._starts: list[int] = []  # each table's first position
-        self._described: dict[str, Item] = {}  # by the log itself
+        self._described: dict[str, tuple[Item, Table]] = {}  # by the log itself
         sorter, sources = Sorter(reading, self.finder.passed_over), self.finder.find(logs)
         if reading.query:
             sources = [queried(sources, reading, log, scratch)]
@@ -67,7 +67,7 @@ class Inputs:
                     events, errors, unrated = events_of(batch, table, self._times[table])
                     _account(self.log_report, table, batch, errors)
                 for at in sorted(unrated.keys() - errors.keys()):
-                    self.log_report.lose("rating", table.source.name, batch.lines[at], unrated[at])
+                    self.log_report.lose(table.source.name, batch.lines[at], "rating", unrated[at])
                 kept = np.delete(np.arange(len(events)), [*errors])
                 if "title" in table.columns.found:
                     self._describe(table, batch, events["item_id"].to_pylist(), kept.tolist())
@@ -85,8 +85,8 @@ class Inputs:
         )
         self.log_report.reject(name, row, cause, is_sound=True)
 
-    def items(self) -> Iterator[Item]:
-        """Yield the items. With no file of them, they are those that `events` has described."""
+    def items(self) -> Iterator[tuple[Item, Table]]:
+        """Yield each item and its table. With no file of them, `events` has described them."""
         if not (report := self.items_report):
             yield from self._described.values()
             return
@@ -97,10 +97,10 @@ class Inputs:
                     cells = picked(batch, table.columns.picks["updated_at"])
                     times = self._times[table].seconds(cells, errors).to_pylist()
                     for at, row in enumerate(batch.fields()):
-                        lose = partial(report.lose, "price", table.source.name, batch.lines[at])
+                        lose = partial(report.lose, table.source.name, batch.lines[at])
                         try:
                             if at not in errors:
-                                yield item_of(row, table.columns, lose, times[at])
+                                yield item_of(row, table, lose, times[at]), table
                         except RecordError as error:
                             errors[at] = error
                     _account(report, table, batch, errors)
@@ -138,9 +138,9 @@ class Inputs:
         titles = values_of(picked(batch, table.columns.picks["title"]))
         last = {ids[at]: at for at in kept if titles[at]}
         for at, row in zip(last.values(), batch.fields([*last.values()]), strict=True):
-            lose = partial(self.log_report.lose, "price", table.source.name, batch.lines[at])
+            lose = partial(self.log_report.lose, table.source.name, batch.lines[at])
             try:
-                self._described[ids[at]] = item_of(row, table.columns, lose)
+                self._described[ids[at]] = item_of(row, table, lose), table
             except RecordError as error:
                 place = f"{table.source.name}, line {batch.lines[at]}"
                 told = f"{place}: an item's description was not read, since {error}"

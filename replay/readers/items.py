@@ -3,16 +3,17 @@
 import html
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from tidemem.replay.readers.cells import joined
-from tidemem.replay.readers.columns import Columns
+from tidemem.replay.readers.cells import as_written, joined
 from tidemem.replay.readers.events import check_id
 from tidemem.replay.readers.layouts import Pick
 from tidemem.replay.readers.reading import DESCRIBING
+from tidemem.replay.readers.tables import Table
 from tidemem.schemas.errors import RecordError
-from tidemem.schemas.literals import written_list
-from tidemem.schemas.parsing import Fields, parse_item
+from tidemem.schemas.names import NO_ID
+from tidemem.schemas.parsing import Fields, parse_available, parse_item
 from tidemem.schemas.prices import parse_price
 from tidemem.schemas.wire import Item
 
@@ -25,11 +26,12 @@ _NO_GENRES = "(no genres listed)"
 
 def item_of(
     row: Fields,
-    columns: Columns,
-    on_bad_price: Callable[[RecordError], None],
+    table: Table,
+    lose: Callable[[str, RecordError], None],
     updated_at: float | None = None,
 ) -> Item:
-    picks, layout = columns.picks, columns.layout
+    """Return the row's item. A bad price or stock flag is left out, and passed to `lose`."""
+    picks, layout = table.columns.picks, table.columns.layout
     fields = {field: _value(row, picks[field]) for field in DESCRIBING if picks.get(field)}
     categories = fields.get("categories")
     if layout.genres and isinstance(categories, list):
@@ -42,15 +44,16 @@ def item_of(
         fields |= {field: _without_markup(fields.get(field)) for field in _TEXTS}
         categories = _unescaped(categories)
     fields["categories"] = None if categories in (_NO_GENRES, _NO_GENRES.split()) else categories
+    price = partial(parse_price, has_decimal_commas=table.source.separator == ";")
+    for field, parse in (("price", price), ("available", parse_available)):
+        try:
+            fields[field] = parse(fields.pop(field, None))
+        except RecordError as error:
+            lose("stock flag" if field == "available" else field, error)
     key = picks["item_id"][0]
     item_id = row.get(key) if isinstance(key, str) else joined([row.get(name) for name in key])
     item = parse_item({**fields, "item_id": item_id, "updated_at": updated_at})
     check_id(item.item_id)
-    if item.price is None:
-        try:
-            parse_price(fields.get("price"))
-        except RecordError as error:
-            on_bad_price(error)
     return item
 
 
@@ -62,12 +65,9 @@ def _value(row: Fields, pick: Pick) -> Any:
     return None
 
 
-def _cell(row: Fields, name: str) -> Any:
-    """Return the cell, as a list if pandas wrote one of texts there."""
+def _cell(row: Fields, name: str) -> object:
     cell = row.get(name)
-    values = written_list(cell) if isinstance(cell, str) else None
-    is_list = values is not None and all(isinstance(value, str | list) for value in values)
-    return values if is_list else cell
+    return None if isinstance(cell, str) and cell.strip() in NO_ID else as_written(cell)
 
 
 def _tokens(text: str) -> str | list[str]:

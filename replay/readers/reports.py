@@ -70,7 +70,7 @@ class FileReport:
         elif len(self.first_rejects) < _SHOWN_REJECTS:
             self.first_rejects.append(Reject(name, row.line, cause))
 
-    def lose(self, lost: str, name: str, line: int, cause: RecordError) -> None:
+    def lose(self, name: str, line: int, lost: str, cause: RecordError) -> None:
         self.lost[lost] += 1
         self.first_lost.setdefault(lost, Reject(name, line, str(cause)))
 

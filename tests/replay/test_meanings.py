@@ -117,7 +117,7 @@ def test_float_ids_are_whole_numbers_unless_they_have_lost_digits():
         ("[REC]", "[REC]"),
         ("[1999]", "[1999]"),
         ("['Til] Dawn [Live]", "['Til] Dawn [Live]"),
-        ("None", "None"),
+        ("Nan", "Nan"),
     ],
 )
 def test_a_written_list_is_joined_and_other_text_stays_text(cell, title):
@@ -170,3 +170,57 @@ def test_a_bad_price_is_named_and_its_item_kept():
     found = read(text(), "item_id,Unit Price\na,$5.50\nb,Call us\nc,\n")
     assert found.items == [Item("a", price=5.5), Item("b"), Item("c")]
     assert "Kept 1 of 3 rows without their price. The first is on line 3" in found.warnings
+
+
+def test_a_point_that_may_mark_thousands_is_not_guessed_among_decimal_commas():
+    found = read(text(), "item_id;price\na;2.500\nb;2.500,50\nc;2.50\n")
+    assert [item.price for item in found.items] == [None, 2500.5, 2.5]
+    assert "price is '2.500'" in found.warnings
+    assert read(text(), "item_id,price\na,2.500\n").items == [Item("a", price=2.5)]
+
+
+@pytest.mark.parametrize(
+    ("column", "some", "none"),
+    [
+        ("in_stock", "12", "0"),
+        ("Stock", "3.0", "-1"),
+        ("availability", "https://schema.org/InStock", "https://schema.org/OutOfStock"),
+        ("availability", "Only 3 left in stock", "Currently unavailable."),
+        ("stock_status", "Low stock", "Not currently in stock"),
+    ],
+)
+def test_stock_is_read_from_counts_and_from_shops_words(column, some, none):
+    found = read(text(), f"item_id,{column}\na,{some}\nb,{none}\nc,\n")
+    assert [item.available for item in found.items] == [True, False, True]
+
+
+def test_a_bad_stock_flag_is_named_and_its_item_kept():
+    found = read(text(), "item_id,title,availability\na,Tea,Ask us\nb,Pot,Sold out\n")
+    assert found.items == [Item("a", "Tea"), Item("b", "Pot", available=False)]
+    assert "Kept 1 of 2 rows without their stock flag. The first is on line 2" in found.warnings
+
+
+def test_a_second_file_of_items_replaces_only_the_fields_that_it_has():
+    games = "app_id,title,description,in_stock\na,Dig,Old,no\nb,Fly,Old,yes\n"
+    texts = '{"app_id": "a", "description": "Caves"}\n{"app_id": "b", "description": ""}\n'
+    found = read(text(), {"games.csv": games, "games_metadata.json": texts})
+    assert found.items == [Item("a", "Dig", description="Caves", available=False), Item("b", "Fly")]
+
+
+def test_what_python_writes_for_nothing_or_a_list_is_no_text():
+    found = read(
+        log_with("text", "[]", "['Good']", "[sic] fine"),
+        "item_id,title,brand,categories,description\ni,None,N/A,None,None\n",
+    )
+    assert [event.text for event in found.events] == [None, "Good", "[sic] fine"]
+    assert found.items == [Item("i")]
+
+
+def test_items_that_join_but_say_nothing_are_not_blamed_on_their_ids():
+    warnings = read(log_with("shop", "x"), "item_id,heading\ni,Tea\n").warnings
+    assert ("with no title" in warnings, "same ids" in warnings) == (True, False)
+
+
+def test_a_time_out_of_range_is_shown_as_a_date():
+    found = read("user_id,item_id,timestamp\nu,i,2024-01-01\nu,j,2024-01-02\nu,k,9999-12-31\n")
+    assert found.rejects[0][1].startswith("timestamp is '9999-12-31 00:00:00'")
