@@ -54,16 +54,19 @@ services:
       interval: 10s
       start_period: 5m
 
-  # With `--profile gpu`, also export TIDEMEM_LM_URL=http://vllm:8000/v1. The workers restart
+  # With `--profile gpu`, also export TIDEMEM_LM_URL=http://vllm:8000/v1. Memory work waits
   # until it has loaded its model.
   vllm:
     profiles: [gpu]
-    image: vllm/vllm-openai:latest
-    command: --model ${TIDEMEM_LM_MODEL:-Qwen/Qwen2.5-7B-Instruct}
+    image: vllm/vllm-openai:v0.27.1
+    command:
+      - ${TIDEMEM_LM_MODEL:-Qwen/Qwen2.5-7B-Instruct}
+      # Or a model may pad its JSON with whitespace up to the cap.
+      - '--structured-outputs-config={"backend": "xgrammar", "disable_any_whitespace": true}'
     shm_size: 8gb
     ports: ["127.0.0.1:8000:8000"]
     volumes: ["models:/root/.cache/huggingface"]
-    environment: [HF_TOKEN]
+    environment: [HF_TOKEN, VLLM_NO_USAGE_STATS=1]
     deploy:
       resources:
         reservations:

@@ -159,6 +159,9 @@ class Deployment:
         for event in events:
             payload = Envelope(msgspec.json.encode(event))
             self.runtime.send(Topic.INTERACTIONS, event.user_id, payload)
+        return self.work_off_what_was_sent(is_done)
+
+    def work_off_what_was_sent(self, is_done):
         self._signal(signal.SIGSTOP)
         self.runtime.flush()
         began, used = time.monotonic(), self.cpu_seconds()

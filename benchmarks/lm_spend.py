@@ -23,7 +23,7 @@ from plotly.subplots import make_subplots
 
 from tidemem.inference.cache import CachedEncoder, cache_folder
 from tidemem.inference.encoder import SentenceEncoder
-from tidemem.inference.models import Model, Models, open_model
+from tidemem.inference.models import Limits, Model, Models, open_model
 from tidemem.replay.evaluation.metrics import gains
 from tidemem.replay.evaluation.options import Candidates, Options
 from tidemem.replay.evaluation.protocols import schedule, time_at
@@ -172,7 +172,7 @@ def main():
         parser.error("an interval takes two users or more")
     if not (chromium := next(filter(None, map(shutil.which, BROWSERS)), None)):
         sys.exit(f"drawing needs one of {', '.join(BROWSERS)} on PATH")
-    model = open_model(arguments.lm, "TIDEMEM_LM_API_KEY", cache_folder(), 16, 300)
+    model = open_model(arguments.lm, "TIDEMEM_LM_API_KEY", cache_folder(), Limits())
     with makeup() as dataset:
         rows = measure(dataset, model, arguments.users)
     show(rows)

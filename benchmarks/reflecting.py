@@ -12,10 +12,10 @@ from pathlib import Path
 import msgspec
 from generated import BATCH, INGESTING, run
 
-from tidemem.inference.asking import Account, Usage
+from tidemem.inference.account import Account, Usage
 from tidemem.inference.cache import CachedEncoder, cache_folder
 from tidemem.inference.encoder import SentenceEncoder
-from tidemem.inference.models import Model, open_model
+from tidemem.inference.models import Limits, Model, open_model
 from tidemem.operators.lm.interests import surprise
 from tidemem.operators.lm.prompting.page import title_of
 from tidemem.operators.notes.extractive import ExtractiveWriter
@@ -29,8 +29,6 @@ from tidemem.state.view import View
 from tidemem.streams.embedded import EmbeddedRuntime
 from tidemem.streams.stage import Topic, Worker
 
-_TIMEOUT_SECONDS = 300
-
 
 @dataclass
 class Reflector:
@@ -38,14 +36,17 @@ class Reflector:
     model: Model
     unused: list  # of events, no two with the same user or title, so that few prompts repeat
 
-    def time(self, count, batch):
-        """The seconds from the first reflection sent to the last note stored, and the usage."""
+    def take(self, count):
         events, self.unused = self.unused[:count], self.unused[count:]
         if len(events) < count:
             sys.exit(f"only {len(events)} events are left to reflect on, of the {count} wanted")
-        account, view = Account(), self.worker.view
+        view = self.worker.view
+        return [Reflection(Event.of(e), e.text, surprise(Event.of(e), view)) for e in events]
+
+    def time(self, count, batch):
+        """The seconds from the first reflection sent to the last note stored, and the usage."""
+        causes, account, view = self.take(count), Account(), self.worker.view
         runtime = EmbeddedRuntime(replace(self.worker, memory_lm=self.model.charged_to(account)))
-        causes = [Reflection(Event.of(e), e.text, surprise(Event.of(e), view)) for e in events]
         edits, began = len(view.edits), time.perf_counter()
         for first in range(0, count, batch):
             for cause in causes[first : first + batch]:
@@ -74,7 +75,7 @@ def reflector(url, concurrency, events):
             batch = records[first : first + BATCH]
             run(runtime, topic, [Envelope(msgspec.json.encode(record)) for record in batch])
     with tempfile.TemporaryDirectory() as name:
-        model = open_model(url, "TIDEMEM_LM_API_KEY", Path(name), concurrency, _TIMEOUT_SECONDS)
+        model = open_model(url, "TIDEMEM_LM_API_KEY", Path(name), Limits(concurrency))
         worker = replace(worker, instruction_encoder=CachedEncoder(encoder, Path(name)))
         yield Reflector(worker, model, _distinct(log, items))
 

@@ -1,160 +1,246 @@
-"""Asking a backend: the cache first, one retry for a bad reply, and an account of every call."""
+"""Asking a backend: the cache first, a retry for a bad reply, and a test of who is at fault."""
 
-import threading
-from collections import defaultdict
-from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass, field
+import logging
+import time
+from collections.abc import Collection, Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
 
-from msgspec import Struct
-from msgspec.structs import replace
-
-from tidemem.inference.lm import Backend, BadReplyError, Json, Prompt, Question, Reply, as_text
+from tidemem.inference.account import Account, Reservation
+from tidemem.inference.lm import (
+    Backend,
+    BadReplyError,
+    CopiedExampleError,
+    Json,
+    LmUnavailableError,
+    Prompt,
+    Question,
+    Reply,
+)
 from tidemem.inference.replies import read_reply
 from tidemem.inference.reply_cache import ReplyCache
-from tidemem.schemas.settings import Budget
+from tidemem.inference.standing import Standing
+from tidemem.inference.tries import Tries, corrected, stand_in
+from tidemem.schemas.methods import Scoring
 
-_CAUTIOUS_BYTES_PER_TOKEN = 3
-_TOKENS_PER_MESSAGE = 8
+_FAULTS_IN_A_ROW = 8  # after which the model is tested, without waiting for the batch's end
 
+Batch = dict[bytes, Tries]  # by the cache's key
 
-class Usage(Struct):
-    calls: int = 0  # sent to the model, retries included
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-    cached: int = 0  # replies that cost nothing
-    invalid: int = 0  # replies, of both sorts
-    failures: int = 0  # questions with no valid reply in two tries
-    over_budget: int = 0  # questions not asked
+log = logging.getLogger(__name__)
 
 
-@dataclass(slots=True)
-class Account:
-    budget: Budget = field(default_factory=Budget)
-    charges_cached: bool = True  # so that a rerun stops where the first run did
-    by_purpose: defaultdict[str, Usage] = field(default_factory=lambda: defaultdict(Usage))
-    last_fault: str = ""
-    calls: int = 0
-    tokens: int = 0
-    lock: threading.Lock = field(default_factory=threading.Lock)
-
-    def reserve(self, prompt: Prompt) -> bool:
-        calls, tokens = self.calls + 1, self.tokens + _most_tokens(prompt)
-        if not self.budget.allows(calls, tokens):
-            return False
-        self.calls, self.tokens = calls, tokens
-        return True
-
-    def settle(self, prompt: Prompt, reply: Reply | None) -> None:
-        """Swap the reservation for what was used; with no reply, give it back."""
-        if reply is None:
-            self.calls -= 1
-            self.tokens -= _most_tokens(prompt)
-        elif used := reply.prompt_tokens + reply.completion_tokens:  # a server may not say
-            self.tokens += used - _most_tokens(prompt)
+class BudgetSpentError(Exception):
+    """The budget ended before the start-up check did."""
 
 
 class Asker:
-    def __init__(self, backend: Backend, cache: ReplyCache, account: Account) -> None:
-        self.name = backend.name
-        self._backend, self._cache, self._account = backend, cache, account
+    def __init__(
+        self, backend: Backend, cache: ReplyCache, standing: Standing, account: Account
+    ) -> None:
+        self._backend, self._cache = backend, cache
+        self._standing, self._account = standing, account
+
+    @property
+    def name(self) -> str:
+        return self._backend.name
+
+    @property
+    def scoring(self) -> Scoring:
+        return self._standing.scoring
 
     def ask(self, questions: Sequence[Question]) -> list[Json | None]:
         answers = {at: answer for some in self.answers(questions) for at, answer in some.items()}
         return [answers.get(at) for at in range(len(questions))]
 
     def answers(self, questions: Sequence[Question]) -> Generator[dict[int, Json], None, None]:
-        prompts = {at: question.prompt for at, question in enumerate(questions)}
-        for is_retry in (False, True):
-            faults: dict[int, BadReplyError] = {}
-            unasked = dict(prompts)
-            for replies in self._replies(prompts, questions):
-                valid = {}
-                for at, reply in replies.items():
-                    del unasked[at]
-                    try:
-                        valid[at] = read_reply(reply, questions[at])
-                    except BadReplyError as fault:
-                        faults[at] = fault
-                yield valid
-            with self._account.lock:
-                for prompt in unasked.values():
-                    usage = self._account.by_purpose[prompt.purpose]
-                    usage.over_budget += not is_retry
-                    usage.failures += is_retry
-                for at in sorted(faults):
-                    usage = self._account.by_purpose[prompts[at].purpose]
-                    usage.invalid += 1
-                    usage.failures += is_retry
-                    self._account.last_fault = f"{prompts[at].purpose}: {faults[at]}"
-            prompts = {at: _corrected(prompts[at], faults[at]) for at in sorted(faults)}
+        if not questions:
+            return
+        self._end_outage()
+        batch = self._distinct(questions)
+        try:
+            yield from self._until_no_try_is_left(batch, self._cached(batch))
+            if suspects := [tries for tries in batch.values() if self._casts_doubt(tries)]:
+                self._test(stand_in(suspects[0].question.prompt))
+                if self._account.keeps_work:  # the model may have recovered just before its test
+                    for tries in suspects:
+                        tries.left = 1
+                    yield from self._until_no_try_is_left(batch, {})
+        except LmUnavailableError as error:
+            if self._account.keeps_work and self._standing.outage is None:
+                self._standing.suspend(str(error), stand_in(questions[0].prompt))
+            raise
+        self._count_unanswered(batch.values())
 
-    def _replies(
-        self, prompts: dict[int, Prompt], questions: Sequence[Question]
-    ) -> Iterator[dict[int, Reply]]:
-        """To those that the budget allows. What one round leaves unused pays for another."""
-        charged: dict[int, Reply | None] = {}
-        while True:
-            with self._account.lock:
-                waiting = ((at, p) for at, p in prompts.items() if at not in charged)
-                allowed = {at: prompt for at, prompt in waiting if self._account.reserve(prompt)}
-            if not allowed:
+    def _distinct(self, questions: Sequence[Question]) -> Batch:
+        batch: Batch = {}
+        for at, question in enumerate(questions):
+            key = self._cache.key(question.prompt)
+            tries = batch.setdefault(key, Tries(question, self._standing.thinking_tokens))
+            tries.positions.append(at)
+            tries.users.update(question.users)
+        return batch
+
+    def _cached(self, batch: Batch) -> dict[bytes, Reply]:
+        """The valid replies in the cache. After an invalid one, its retry's may be stored too."""
+        found = self._cache.read({key: tries.users for key, tries in batch.items()})
+        for key, reply in list(found.items()):
+            question = batch[key].question
+            if fault := _fault_in(reply, question):
+                del found[key]
+                retry = self._cache.key(corrected(question.prompt, fault))
+                second = self._cache.read({retry: batch[key].users}).get(retry)
+                if second and not _fault_in(second, question):
+                    found[key] = second
+        return found
+
+    def _store(self, answered: Batch) -> None:
+        self._cache.write({key: (tries.total, tries.users) for key, tries in answered.items()})
+
+    def _until_no_try_is_left(
+        self, batch: Batch, cached: dict[bytes, Reply]
+    ) -> Iterator[dict[int, Json]]:
+        """Ask in rounds. What one round leaves unused of the budget pays for the next."""
+        faults_in_a_row = 0
+        while waiting := [key for key, tries in batch.items() if tries.left]:
+            granted = self._account.reserve([batch[key].prompt for key in waiting])
+            meters = {key: meter for key, meter in zip(waiting, granted, strict=True) if meter}
+            if not meters:
                 return
-            try:
-                for replies, paid in self._fetch(allowed, questions):
-                    for at, reply in replies.items():
-                        charged[at] = reply if at in paid or self._account.charges_cached else None
-                    with self._account.lock:
-                        self._count(prompts, replies, paid)
-                    yield replies
-            except BaseException:
-                with self._account.lock:  # the batch will be asked again, from the cache
-                    for prompt in allowed.values():
-                        self._account.settle(prompt, None)
-                raise
-            with self._account.lock:
-                for at, prompt in allowed.items():
-                    self._account.settle(prompt, charged[at])
+            with closing(self._round(batch, meters, cached)) as steps:
+                for replied in steps:
+                    valid = [(t.positions, t.answer) for t in replied if t.answer is not None]
+                    if valid:
+                        faults_in_a_row = 0
+                        yield {at: answer for positions, answer in valid for at in positions}
+                    suspects = [tries for tries in replied if self._casts_doubt(tries)]
+                    if (faults_in_a_row := faults_in_a_row + len(suspects)) >= _FAULTS_IN_A_ROW:
+                        self._test(stand_in(suspects[0].question.prompt))
+                        faults_in_a_row = 0
 
-    def _fetch(
-        self, prompts: dict[int, Prompt], questions: Sequence[Question]
-    ) -> Iterator[tuple[dict[int, Reply], set[int]]]:
-        """Replies as they come, each time with the positions that were paid for."""
-        askers: dict[bytes, list[int]] = defaultdict(list)
-        for at, prompt in prompts.items():
-            askers[self._cache.key(prompt)].append(at)
-        users = {key: {u for at in askers[key] for u in questions[at].users} for key in askers}
-        found = self._cache.read(users)
-        missing = [key for key in askers if key not in found]
-        for arrived in self._backend.complete([prompts[askers[key][0]] for key in missing]):
-            new = {missing[position]: reply for position, reply in arrived.items()}
-            self._cache.write({key: r for key, r in new.items() if not r.refusal}, users)
-            yield {at: new[k] for k in new for at in askers[k]}, {askers[key][0] for key in new}
-        if found:
-            yield {at: found[key] for key in found for at in askers[key]}, set()
+    def _round(
+        self, batch: Batch, meters: dict[bytes, Reservation], cached: dict[bytes, Reply]
+    ) -> Generator[list[Tries], None, None]:
+        """Try each once, and yield those that have had a reply since the last step."""
+        keys, replies = [key for key in meters if key not in cached], dict[bytes, Reply]()
+        prompts = [batch[key].prompt for key in keys]
+        try:
+            with closing(self._backend.complete(prompts, [meters[k] for k in keys])) as steps:
+                for arrived in steps:
+                    new = {keys[at]: reply for at, reply in arrived.items()}
+                    replies |= new
+                    for key, reply in new.items():
+                        self._take(batch[key], reply, meters[key])
+                    self._store({key: batch[key] for key in new if batch[key].answer is not None})
+                    yield [batch[key] for key in new]
+            found = {key: cached[key] for key in meters if key in cached}
+            replies |= found
+            for key, reply in found.items():
+                self._take(batch[key], reply, None)
+            yield [batch[key] for key in found]
+        finally:
+            for key, meter in meters.items():
+                meter.settle(replies.get(key), is_cached=key in cached)
+            self._account.publish()
 
-    def _count(self, prompts: dict[int, Prompt], replies: dict[int, Reply], paid: set[int]) -> None:
-        for at, reply in replies.items():
-            usage = self._account.by_purpose[prompts[at].purpose]
-            if at in paid:
-                usage.calls += 1
+    def _take(self, tries: Tries, reply: Reply, paid: Reservation | None) -> None:
+        tries.take(reply, paid.sent if paid else 0)
+        standing, purpose = self._standing, tries.question.prompt.purpose
+        with self._account.lock:
+            usage = self._account.by_purpose[purpose]
+            if paid:
                 usage.prompt_tokens += reply.prompt_tokens
                 usage.completion_tokens += reply.completion_tokens
+            if tries.answer is None:
+                usage.invalid += 1
+                self._account.last_fault = f"{purpose}: {tries.fault or 'it was cut off'}"
             else:
-                usage.cached += 1
+                usage.cached += len(tries.positions) - bool(paid)
+                standing.thinking_tokens = max(standing.thinking_tokens, tries.thinking_tokens)
+
+    def _count_unanswered(self, batch: Collection[Tries]) -> None:
+        with self._account.lock:
+            for tries in (tries for tries in batch if tries.answer is None):
+                purpose = tries.question.prompt.purpose
+                usage = self._account.by_purpose[purpose]
+                if tries.last:
+                    usage.failures += len(tries.positions)
+                    if self._account.keeps_work:  # the fault is left out: it may quote a user
+                        log.warning("A %s question got no valid reply, and is given up", purpose)
+                else:
+                    if self._account.keeps_work and not usage.over_budget:
+                        log.warning("--budget is spent, so %s questions are not asked", purpose)
+                    usage.over_budget += len(tries.positions)
+
+    def _casts_doubt(self, tries: Tries) -> bool:
+        """Whether its last reply could mean that the model answers no question."""
+        if tries.answer is not None or not (tries.last and tries.fault):
+            return False
+        is_garbled = not isinstance(tries.fault, CopiedExampleError)
+        return bool(tries.last.refusal) or (is_garbled and self._account.keeps_work)
+
+    def _end_outage(self) -> None:
+        """While the model is down, send it nothing but a test, and ever more seldom."""
+        if outage := self._standing.outage:
+            if outage.test is None or time.monotonic() < outage.next_test_at:
+                raise LmUnavailableError(outage.cause)
+            # Other threads wait for this test, and send none of their own.
+            self._standing.outage = replace(outage, next_test_at=time.monotonic() + outage.pause)
+            self._test(outage.test)
+            self._standing.outage = None
+            log.info("The language model answers again")
+        self._backend.connect()
+
+    def _test(self, prompt: Prompt) -> None:
+        """Raise unless the model can answer this prompt, which holds no user's data."""
+        tries = Tries(Question(prompt), self._standing.thinking_tokens, left=1, positions=[0])
+        try:
+            while tries.left and (meter := self._account.reserve([tries.prompt])[0]):
+                meter.may_retry = False
+                replies: list[Reply] = []
+                try:
+                    for arrived in self._backend.complete([tries.prompt], [meter]):
+                        replies += arrived.values()
+                finally:
+                    meter.settle(replies[0] if replies else None)
+                for reply in replies:
+                    self._take(tries, reply, meter)
+            if self._casts_doubt(tries):
+                raise LmUnavailableError(
+                    f"{self.name} at {self._backend.source} fails even a {prompt.purpose} prompt "
+                    f"that holds no user's data: {tries.fault}. Mend the server; replies so far "
+                    "are cached, and will not be paid for again."
+                )
+        except LmUnavailableError as error:
+            if self._account.keeps_work:
+                self._standing.suspend(str(error), prompt)
+            raise
 
 
-def _corrected(prompt: Prompt, fault: BadReplyError) -> Prompt:
-    """The same prompt would get the same reply."""
-    *fixed, last = prompt.messages
-    remark = f"\n\nYour last reply was not used: {as_text(str(fault))}. Reply with the JSON alone."
-    return replace(
-        prompt,
-        messages=(*fixed, last | {"content": last["content"] + remark}),
-        max_tokens=prompt.max_tokens * 3 // 2,
-    )
+class Examiner(Asker):
+    """Asks the questions of the start-up check: past the cache, and whatever the standing."""
+
+    def _cached(self, batch: Batch) -> dict[bytes, Reply]:
+        return {}
+
+    def _store(self, answered: Batch) -> None:
+        """A server that is mended or changed must be judged afresh."""
+
+    def _casts_doubt(self, tries: Tries) -> bool:
+        return False
+
+    def _end_outage(self) -> None:
+        self._backend.connect()
+
+    def _count_unanswered(self, batch: Collection[Tries]) -> None:
+        """A wrong answer is no lost work, but a check that cannot be paid for must say so."""
+        if any(tries.left for tries in batch):
+            raise BudgetSpentError
 
 
-def _most_tokens(prompt: Prompt) -> int:
-    size = sum(len(message["content"].encode()) for message in prompt.messages)
-    framing = _TOKENS_PER_MESSAGE * len(prompt.messages)
-    return size // _CAUTIOUS_BYTES_PER_TOKEN + framing + prompt.max_tokens
+def _fault_in(reply: Reply, question: Question) -> BadReplyError | None:
+    try:
+        read_reply(reply, question)
+    except BadReplyError as fault:
+        return fault
+    return None

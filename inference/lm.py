@@ -1,6 +1,6 @@
 """What operators ask of a language model, and what a backend must do to answer."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -8,29 +8,47 @@ import msgspec
 from msgspec import Struct
 
 from tidemem.schemas.errors import InputError
+from tidemem.schemas.methods import Scoring
 
 CHARACTERS_PER_TOKEN = 4  # of English, for packing and estimates
 
 _BRACKETS = str.maketrans("<>[]", "()()")
 
 Json = dict[str, Any]
+Messages = tuple[dict[str, str], ...]
 
 
 class LmUnavailableError(InputError):
     """No prompt can be answered now. The work is to be done later, not counted as failed."""
 
 
+class LmSetupError(LmUnavailableError):
+    """The server is up, and refuses our key or the model's name."""
+
+
 class BadReplyError(ValueError):
     """Says what is wrong, in words that the model is shown at its second try."""
 
 
-class Prompt(Struct, frozen=True):
+class CopiedExampleError(BadReplyError):
+    """The reply is the prompt's worked example, so the second try is shown none."""
+
+
+class Prompt(Struct, frozen=True, omit_defaults=True):
+    """With `continuations` or `answers`, the reply is `{"logprobs": [...]}`, one for each."""
+
     purpose: str
-    messages: tuple[dict[str, str], ...]  # the fixed ones first, for a server's prefix cache
+    messages: Messages  # the fixed ones first, for a server's prefix cache
     schema: Json
     max_tokens: int
     temperature: float
     seed: int
+    continuations: tuple[str, ...] = ()  # of the one message, as plain text with no chat template
+    answers: tuple[str, ...] = ()  # that the reply's first word could be
+
+    @property
+    def asks_for_logprobs(self) -> bool:
+        return bool(self.continuations or self.answers)
 
 
 class Reply(Struct, frozen=True):
@@ -39,18 +57,39 @@ class Reply(Struct, frozen=True):
     prompt_tokens: int = 0
     completion_tokens: int = 0
     refusal: str = ""  # why the backend would not run this prompt
+    thought: bool = False  # whether reasoning took some of its tokens
+    calls: int = 1  # that it took to get
+
+
+class Meter(Protocol):
+    """One prompt's share of the budget. A backend asks it before each request."""
+
+    def charge(self) -> bool:
+        """Count a request. False if it must not be sent."""
+
+    def refund(self) -> None:
+        """The request never reached the model."""
 
 
 class Backend(Protocol):
     @property
     def name(self) -> str:
-        """The model, as recorded on each note that it writes."""
+        """The model, as recorded on each note that it writes. It may be empty until `connect`."""
 
     @property
     def source(self) -> str:
         """Where it runs. Two models of one name in two places share no cached reply."""
 
-    def complete(self, prompts: Sequence[Prompt]) -> Iterator[dict[int, Reply]]:
+    @property
+    def adjustments(self) -> Sequence[str]:
+        """How requests had to be changed for this model to take them."""
+
+    def connect(self) -> None:
+        """Settle the name, if that has not been done."""
+
+    def complete(
+        self, prompts: Sequence[Prompt], meters: Sequence[Meter]
+    ) -> Generator[dict[int, Reply], None, None]:
         """Replies by position: at each step, all that have come since the last."""
 
 
@@ -65,6 +104,10 @@ class LanguageModel(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def scoring(self) -> Scoring:
+        """The way that this model ranks."""
+
     def ask(self, questions: Sequence[Question]) -> list[Json | None]:
         """In order, a reply that meets its schema; None where it failed or was over budget."""
 
@@ -75,3 +118,16 @@ class LanguageModel(Protocol):
 def as_text(text: str) -> str:
     """One quoted line, without the brackets that chat templates mark their turns with."""
     return msgspec.json.encode(" ".join(text.translate(_BRACKETS).split())).decode()
+
+
+def logprobs_reply(logprobs: Sequence[float], prompt_tokens: int, written: int = 0) -> Reply:
+    text = msgspec.json.encode({"logprobs": logprobs}).decode()
+    return Reply(text, False, prompt_tokens, written)
+
+
+def without_system_role(messages: Messages) -> Messages:
+    """Fold the system's message into the user's first, for a template with no such role."""
+    if messages[0]["role"] != "system":
+        return messages
+    system, first, *rest = messages
+    return (first | {"content": f"{system['content']}\n\n{first['content']}"}, *rest)

@@ -1,23 +1,27 @@
 """From a flag's value to a model that can be asked."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from tidemem.inference.asking import Account, Asker
-from tidemem.inference.in_process import Transformers, Vllm
+from tidemem.inference.account import Account
+from tidemem.inference.asking import Asker, Examiner
 from tidemem.inference.lm import Backend
 from tidemem.inference.reply_cache import ReplyCache
-from tidemem.inference.server import Server
+from tidemem.inference.standing import Standing
 
 
 @dataclass(frozen=True, slots=True)
 class Model:
     backend: Backend
     cache: ReplyCache
+    standing: Standing = field(default_factory=Standing, kw_only=True)
 
     def charged_to(self, account: Account) -> Asker:
-        return Asker(self.backend, self.cache, account)
+        return Asker(self.backend, self.cache, self.standing, account)
+
+    def examiner(self, account: Account) -> Examiner:
+        return Examiner(self.backend, self.cache, self.standing, account)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,21 +30,48 @@ class Models:
     rank: Model | None = None  # where it is not the same
     judge: Model | None = None
 
-    def names(self) -> dict[str, str]:
+    def by_role(self) -> dict[str, Model]:
         roles = {"memory": self.memory, "rank": self.rank, "judge": self.judge}
-        return {role: model.backend.name for role, model in roles.items() if model}
+        return {role: model for role, model in roles.items() if model}
+
+    def names(self) -> dict[str, str]:
+        return {role: model.backend.name for role, model in self.by_role().items()}
+
+    def outage(self) -> str | None:
+        """Why a model cannot be asked now."""
+        outages = (model.standing.outage for model in self.by_role().values())
+        return next((outage.cause for outage in outages if outage), None)
 
 
-def open_model(
-    where: str, key_variable: str, cache: Path, concurrency: int, timeout: float
-) -> Model:
-    """`where` is a server's URL, `vllm:MODEL`, or a model for transformers."""
+@dataclass(frozen=True, slots=True)
+class Limits:
+    concurrency: int = 16  # of a server
+    timeout: float = 300.0
+    gpu_share: float | None = None  # of vLLM in this process
+    context: int | None = None
+
+
+def is_url(where: str) -> bool:
+    return where.lower().startswith(("http://", "https://"))
+
+
+def open_model(where: str, key_variable: str, cache: Path, limits: Limits) -> Model:
+    """`where` is a server's URL, `vllm:MODEL`, or a model for transformers.
+
+    No server is contacted. A backend's libraries take seconds to import, so only its own are.
+    """
     backend: Backend
-    if where.lower().startswith(("http://", "https://")):
+    if is_url(where):
+        from tidemem.inference.backends.server import Server
+
         key = os.environ.get(key_variable, "").strip()
-        backend = Server(where, key, key_variable, concurrency, timeout)
+        backend = Server(where, key, key_variable, limits.concurrency, limits.timeout)
     elif where.startswith("vllm:"):
-        backend = Vllm(where.removeprefix("vllm:"))
+        from tidemem.inference.backends.vllm_engine import Vllm
+
+        backend = Vllm(where.removeprefix("vllm:"), limits.gpu_share, limits.context)
     else:
+        from tidemem.inference.backends.transformers_model import Transformers
+
         backend = Transformers(where)
     return Model(backend, ReplyCache(backend, cache))

@@ -1,6 +1,5 @@
 """Which devices and models this installation finds. Nothing here downloads."""
 
-import os
 import shutil
 from importlib import import_module
 from importlib.util import find_spec
@@ -11,27 +10,10 @@ import msgspec
 from tidemem.inference.cache import CachedEncoder
 from tidemem.inference.encoder import SentenceEncoder
 from tidemem.inference.encoder_prompts import own_prompts
-from tidemem.inference.lm import Prompt
 from tidemem.inference.model_files import encoder_folder, model_folder
-from tidemem.inference.server import Server
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.findings import Finding
 from tidemem.state.devices import cores
-
-_KEY_VARIABLE = "TIDEMEM_LM_API_KEY"
-_CALL_SECONDS = 30
-_SCHEMA = {
-    "type": "object",
-    "properties": {"ready": {"type": "boolean"}},
-    "required": ["ready"],
-    "additionalProperties": False,
-}
-# The words do not give the shape away, so only a server that enforces the schema passes.
-_TEST_PROMPT = Prompt("doctor", ({"role": "user", "content": "Hello."},), _SCHEMA, 256, 0.0, 0)
-
-
-class _Ready(msgspec.Struct):
-    ready: bool
 
 
 def probe_devices() -> tuple[Finding, bool]:
@@ -89,10 +71,8 @@ def probe_cache(folder: Path) -> Finding:
     return Finding("ok", f"{folder} can be used.")
 
 
-def probe_lm(where: str, *, has_cuda: bool) -> Finding:
-    """A server gets two short calls. A model for this process is looked for, but not loaded."""
-    if where.lower().startswith(("http://", "https://")):
-        return _probe_server(where)
+def probe_local_lm(where: str, *, has_cuda: bool) -> Finding:
+    """Look for a model that would run in this process, without loading it."""
     model = where.removeprefix("vllm:")
     if model != where and not find_spec("vllm"):
         raise InputError("vLLM is not installed. Install tidemem's `vllm` extra, or drop `vllm:`.")
@@ -104,22 +84,6 @@ def probe_lm(where: str, *, has_cuda: bool) -> Finding:
         raise InputError(f"{folder} holds no weights. Download the model again.")
     device = "cuda" if has_cuda else "cpu"
     return Finding("ok", f"{model} is on disk, and would run on {device}; it was not loaded.")
-
-
-def _probe_server(url: str) -> Finding:
-    key = os.environ.get(_KEY_VARIABLE, "").strip()
-    server = Server(url, key, _KEY_VARIABLE, 1, _CALL_SECONDS)
-    reply = next(server.complete([_TEST_PROMPT]))[0]
-    found = f"{server.name} at {server.source} answers"
-    try:
-        msgspec.json.decode(reply.text, type=_Ready)
-    except msgspec.MsgspecError:
-        cause = f" ({reply.refusal})" if reply.refusal else ""
-        raise InputError(
-            f"{found}, but did not follow a JSON schema{cause}. "
-            "Use a server that enforces `response_format`, as vLLM's and llama.cpp's do."
-        ) from None
-    return Finding("ok", f"{found}, and follows a JSON schema.")
 
 
 def _not_on_disk(model: str) -> Finding:

@@ -11,7 +11,7 @@ from jsonschema.exceptions import best_match
 from tidemem.inference.lm import BadReplyError, Json, Question, Reply
 
 _MOST_TRIED = 20
-_THOUGHTS = re.compile(r"<think>.*?</think>", re.DOTALL)
+_THOUGHTS = re.compile(r"\A.*</think>", re.DOTALL)  # the template may have opened the tag
 
 
 def read_reply(reply: Reply, question: Question) -> Json:

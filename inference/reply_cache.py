@@ -1,4 +1,4 @@
-"""Replies cached on disk, so that a rerun or a resumed replay pays for none twice."""
+"""Valid replies cached on disk, so that a rerun or a resumed replay pays for none twice."""
 
 import hashlib
 from collections.abc import Callable, Collection, Mapping
@@ -20,12 +20,13 @@ _users = msgspec.json.Decoder(set[str]).decode
 
 class ReplyCache:
     def __init__(self, backend: Backend, folder: Path) -> None:
-        self._model = (backend.source, backend.name)
+        self._backend = backend
         self._path = folder / _FILE_NAME
         self.read({})  # a folder that cannot be used fails before any call is paid for
 
     def key(self, prompt: Prompt) -> bytes:
-        return hashlib.sha256(msgspec.json.encode((self._model, prompt))).digest()
+        model = (self._backend.source, self._backend.name)
+        return hashlib.sha256(msgspec.json.encode((model, prompt))).digest()
 
     def read(self, askers: Mapping[bytes, Collection[str]]) -> dict[bytes, Reply]:
         """By key, given the users whom each prompt is of now: the reply becomes theirs too."""
@@ -40,11 +41,12 @@ class ReplyCache:
                         database.execute(change, (_listed(known.union(users)), key))
         return found
 
-    def write(self, replies: Mapping[bytes, Reply], users: Mapping[bytes, Collection[str]]) -> None:
-        """In one commit, which costs more than all else that is done with a reply."""
-        rows = [(key, msgspec.json.encode(r), _listed(users[key])) for key, r in replies.items()]
-        with open_cache(self._path, _SCHEMA) as database:
-            database.executemany("INSERT OR IGNORE INTO replies VALUES (?, ?, ?)", rows)
+    def write(self, replies: Mapping[bytes, tuple[Reply, Collection[str]]]) -> None:
+        """Store replies with their users, in one commit, which costs more than the rows do."""
+        rows = [(key, msgspec.json.encode(r), _listed(us)) for key, (r, us) in replies.items()]
+        if rows:
+            with open_cache(self._path, _SCHEMA) as database:
+                database.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?, ?)", rows)
 
 
 def forget_replies(

@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from tidemem.inference.encoder import Encoder, item_vectors
 from tidemem.inference.models import Models
+from tidemem.operators.lm.known_answers import Verdict
 from tidemem.replay.drift.measure import measure
 from tidemem.replay.drift.planting import plant
 from tidemem.replay.evaluation.baselines import READ_TEXT
@@ -20,7 +21,7 @@ from tidemem.replay.evaluation.options import Options
 from tidemem.replay.evaluation.past import Past
 from tidemem.replay.evaluation.plugins import Plugins
 from tidemem.replay.evaluation.protocols import ranker_settings, schedule
-from tidemem.replay.evaluation.results import LmUsage, Results, Unscored
+from tidemem.replay.evaluation.results import LmCheck, LmUsage, Results, Unscored
 from tidemem.replay.evaluation.slices import slices
 from tidemem.replay.evaluation.summary import memory_summary, scoring_warnings
 from tidemem.replay.evaluation.systems import Pipeline
@@ -37,6 +38,7 @@ from tidemem.streams.stage import Runtime
 
 _EMBEDDED_AT_ONCE = 512
 _NO_MODELS, _NO_INSTRUCTIONS, _NO_PLUGINS = Models(), Instructions(), Plugins()
+_NO_VERDICT = Verdict()
 
 Deploy = Callable[[Settings, int], AbstractContextManager[Runtime]]  # given the vectors' dimension
 
@@ -61,6 +63,7 @@ def replay(
     instructions: Instructions = _NO_INSTRUCTIONS,
     checkpoints: Checkpoints | None = None,
     plugins: Plugins = _NO_PLUGINS,
+    verdict: Verdict = _NO_VERDICT,
 ) -> Replay:
     """A pipeline runs in this process, or on the workers that `deploy` starts."""
     options.check_models(has_lm=models.memory is not None)
@@ -86,7 +89,8 @@ def replay(
     plan = schedule(dataset, options, settings.seed, planting.scored if planting else None)
 
     with ExitStack() as running:
-        entrants = Entrants(plan, options, past, encoder, models, instructions, plugins)
+        funded = replace(options, budget=verdict.left_of(options.budget))
+        entrants = Entrants(plan, funded, past, encoder, models, instructions, plugins)
         for method in methods.values():
             own = entrants.settings_for(method, settings)
             remote = running.enter_context(deploy(own, encoder.dimension)) if deploy else None
@@ -101,7 +105,7 @@ def replay(
                 "files": (dataset.fingerprint, stable_hash(repr(instructions))),
                 "flags": options,
                 "settings": settings,
-                "models": models.names(),
+                "models": models.names() | verdict.by_logprobs(),
             }
             outcome = checkpoints.begin(identity, systems, entrants.accounts) or outcome
         step = f"Resuming after {outcome.epochs:,} epochs" if outcome.epochs else "Replaying"
@@ -137,10 +141,12 @@ def replay(
         warnings=[
             *dataset.warnings(),
             *scoring_warnings(plan, outcome, options),
+            *verdict.remarks,
             *entrants.warnings(outcome.events),
         ],
         models=models.names(),
         lm_usage=usage,
+        lm_check=LmCheck(verdict.calls, verdict.tokens, verdict.scoring),
         diversity={
             name: diversity(lists.values(), past.catalogue)
             for name, lists in tops.items()

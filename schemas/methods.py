@@ -11,6 +11,9 @@ Count = Annotated[int, Meta(ge=0, le=100)]
 Positive = Annotated[int, Meta(ge=1, le=100)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 
+# How a model ranks, in order of preference: by scores that it writes, or by log-probabilities.
+Scoring = Literal["scores", "likelihood", "yes-no"]
+
 # The parts of the memory that the online ranker can read.
 Part = Literal["notes", "keywords", "links", "interest-links", "communities"]
 PARTS: tuple[Part, ...] = get_args(Part)

@@ -67,6 +67,10 @@ class Budget(Struct, frozen=True):
         caps = ((calls, self.calls), (tokens, self.tokens))
         return all(cap is None or used <= cap for used, cap in caps)
 
+    def less(self, calls: int, tokens: int) -> "Budget":
+        left = self.calls and max(self.calls - calls, 0)
+        return Budget(left, self.tokens and max(self.tokens - tokens, 0))
+
     def shared(self, ways: int) -> "Budget":
         return Budget(self.calls and self.calls // ways, self.tokens and self.tokens // ways)
 

@@ -4,7 +4,7 @@
 
 The first run installs llama.cpp from conda-forge, and converts the model, into .tools/.
 That build uses no AVX and is slow; LLAMA_SERVER names another llama-server.
-A model this small proves the plumbing, and says little about quality.
+A model this small writes poor notes, and ranks only by likelihood, which llama.cpp cannot give.
 """
 
 import argparse

@@ -12,6 +12,7 @@ from typing import TypeVar
 from tidemem.inference.encoder import Encoder
 from tidemem.inference.lm import Json, LanguageModel, LmUnavailableError, Question
 from tidemem.operators.notes.writer import Content, Task, Writer
+from tidemem.schemas.methods import Scoring
 from tidemem.schemas.settings import EncoderPrompts
 from tidemem.state.vectors import Floats, check_dimension
 from tidemem.state.view import View
@@ -104,8 +105,16 @@ class YieldingWriter:
 
 class YieldingModel:
     def __init__(self, model: LanguageModel, shared: SharedView) -> None:
-        self.name = model.name
         self._model, self._shared = model, shared
+        self._told = ""  # the cause last logged
+
+    @property
+    def name(self) -> str:
+        return self._model.name
+
+    @property
+    def scoring(self) -> Scoring:
+        return self._model.scoring
 
     def ask(self, questions: Sequence[Question]) -> list[Json | None]:
         with self._waiting():
@@ -126,5 +135,8 @@ class YieldingModel:
             try:
                 yield
             except LmUnavailableError as error:
-                log.warning("Memory work waits, and requests get the online ranker: %s", error)
+                if str(error) != self._told:
+                    log.warning("Memory work waits, and requests get the online ranker: %s", error)
+                self._told = str(error)
                 raise
+            self._told = ""

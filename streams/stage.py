@@ -89,6 +89,7 @@ class Stage:
     tables: tuple[Table, ...] = ()  # those that it writes
     # The rest shape a live runtime's batches.
     batch: int = 1000  # the most records; other stages wait for the view meanwhile
+    overlap: int = 1  # batches under way at once; more keep a model busy, if no table is written
     lingers: bool = False  # off the fast path, so it may wait for a fuller batch
     after: Topic | None = None  # what it sent there should be done with before it runs again
     slow: bool = False  # it waits for a model or other stages, so a rebalance does not wait for it

@@ -48,6 +48,7 @@ TOPOLOGY = (
         Reflection,
         reflect,
         batch=64,
+        overlap=4,
         lingers=True,
         after=Topic.PROPOSALS,
         slow=True,

@@ -9,6 +9,7 @@ from live import Stack
 from scripted_lm import ScriptedServer
 
 from tidemem.cli.main import main
+from tidemem.inference.models import Limits, open_model
 
 settings.register_profile(
     "seeded",
@@ -54,9 +55,20 @@ def tidemem(capsys, monkeypatch, request):
 
 @pytest.fixture
 def lm_server(monkeypatch):
-    monkeypatch.setattr("tidemem.inference.server._FIRST_WAIT_SECONDS", 0.001)
+    monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0.001)
+    monkeypatch.setattr("tidemem.inference.standing._FIRST_PAUSE_SECONDS", 0)
     with ScriptedServer() as server:
         yield server
+
+
+@pytest.fixture
+def open_lm(lm_server, tmp_path):
+    """Open the scripted server's model, with a reply cache that lasts for the test."""
+
+    def open_lm(suffix="", url=None, **limits):
+        return open_model((url or lm_server.url) + suffix, "LM_KEY", tmp_path, Limits(**limits))
+
+    return open_lm
 
 
 @pytest.fixture(scope="session")

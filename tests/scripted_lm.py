@@ -6,15 +6,17 @@ A script takes a `Call` and returns the reply, or None for a sensible one.
 import json
 import re
 import threading
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from builders import TOPICS
 
-from tidemem.inference.asking import Account
+from tidemem.inference.account import Account
 from tidemem.inference.lm import Reply
 from tidemem.inference.models import Model
 from tidemem.inference.reply_cache import ReplyCache
+from tidemem.operators.lm.known_answers import _HISTORIES
 
 _TOPIC = re.compile("|".join(TOPICS))
 
@@ -24,18 +26,22 @@ class Call:
     purpose: str
     messages: list
     schema: dict
+    body: dict = field(default_factory=dict)  # of the request, on a server
 
     @property
     def data(self):
         return self.messages[-1]["content"]
+
+    @property
+    def is_check(self):
+        return any(titles[0] in self.data for titles in _HISTORIES.values())
 
     def labelled(self, letter):
         return dict(re.findall(rf"^({letter}\d+): (.*)$", self.data, re.MULTILINE))
 
     def sensible(self):
         """It talks of the first topic that it was told of, and favours candidates of that topic."""
-        told = re.sub(r"^c\d+: .*$", "", self.data, flags=re.MULTILINE)
-        topic = next(iter(_TOPIC.findall(told)), "nothing")
+        topic = _topic(re.sub(r"^c\d+: .*$", "", self.data, flags=re.MULTILINE))
         candidates = self.labelled("c")
 
         def fill(schema, fits):
@@ -46,14 +52,18 @@ class Call:
                         k: fill(p, topic in candidates.get(k, topic) and fits) for k, p in parts
                     }
                 case "array":
-                    return [fill(schema["items"], fits)] * max(schema["minItems"], 1)
+                    return [fill(schema["items"], fits)] * max(schema.get("minItems", 0), 1)
                 case "string":
                     return schema["enum"][0] if "enum" in schema else topic
                 case "integer":
-                    return schema["maximum" if fits else "minimum"]
+                    return schema.get("maximum", 100) if fits else schema.get("minimum", 0)
             return fits if schema["type"] == "boolean" else 0.5
 
-        return fill(self.schema, True)
+        return fill(self.schema, _topic(self.data.partition("Reason:")[2]) in (topic, "nothing"))
+
+
+def _topic(text):
+    return next(iter(_TOPIC.findall(text)), "nothing")
 
 
 def _reply(script, call):
@@ -67,6 +77,7 @@ def _reply(script, call):
 
 class ScriptedBackend:
     name = source = "scripted"
+    adjustments = ()
 
     def __init__(self, script=None):
         self.script, self.calls = script, []
@@ -74,8 +85,12 @@ class ScriptedBackend:
     def asked(self, purpose):
         return [call for call in self.calls if call.purpose == purpose]
 
-    def complete(self, prompts):
+    def connect(self):
+        pass
+
+    def complete(self, prompts, meters):
         for at, prompt in enumerate(prompts):
+            assert meters[at].charge()
             self.calls.append(Call(prompt.purpose, list(prompt.messages), prompt.schema))
             yield {at: _reply(self.script, self.calls[-1])}
 
@@ -96,10 +111,15 @@ class Http:
     status: int
     body: object = "no"
     headers: tuple = ()
+    drips: bool = False  # a space at a time, for as long as the client listens
 
 
 class ScriptedServer(ThreadingHTTPServer):
-    """Like llama.cpp's, it lists its models without asking for the key."""
+    """Like llama.cpp's, it lists its models without asking for the key.
+
+    The check on known answers is kept out of `calls`, and answered well unless `scripts_checks`.
+    With `logprobs`, it gives those of a "prompt", as vLLM does, or of a "reply", as most do.
+    """
 
     request_queue_size = 128
 
@@ -107,7 +127,9 @@ class ScriptedServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.models, self.key, self.script, self.down = ["small"], None, None, False
-        self.calls, self.bodies, self.keys = [], [], set()
+        self.scripts_checks, self.logprobs = False, ()
+        self.calls, self.keys = [], set()
+        self.requests = []  # the path, headers and body of every POST
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -123,7 +145,8 @@ class ScriptedServer(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self._send(Http(200, {"data": [{"id": name} for name in self.server.models]}))
+        if not self.server.down:
+            self._send(Http(200, {"data": [{"id": name} for name in self.server.models]}))
 
     def do_POST(self):
         server = self.server
@@ -131,14 +154,17 @@ class _Handler(BaseHTTPRequestHandler):
         server.keys.add(offered := self.headers["Authorization"])
         if server.down:
             return None  # the connection just closes
+        server.requests.append((self.path, self.headers, body))
         if server.key and offered != f"Bearer {server.key}":
             return self._send(Http(401, f"{offered} is not a key"))
-        reply = Reply("Hi")
-        if shape := body.get("response_format", {}).get("json_schema"):
-            call = Call(shape["name"], body["messages"], shape["schema"])
-            server.calls.append(call)
-            server.bodies.append(body)
-            reply = _reply(server.script, call)
+        if "prompt" in body:
+            return self._send(_echoed(body) if "prompt" in server.logprobs else Http(404))
+        if "top_logprobs" in body:
+            return self._send(_yes_or_no(body, gives_logprobs="reply" in server.logprobs))
+        shape = body["response_format"]["json_schema"]
+        call = Call(shape["name"], body["messages"], shape["schema"], body)
+        server.calls += [] if call.is_check else [call]
+        reply = _reply(server.script if server.scripts_checks or not call.is_check else None, call)
         if isinstance(reply, Http):
             return self._send(reply)
         choice = {
@@ -153,7 +179,34 @@ class _Handler(BaseHTTPRequestHandler):
         for header in response.headers:
             self.send_header(*header)
         self.end_headers()
+        while response.drips:
+            self.wfile.write(b" ")
+            time.sleep(0.01)
         self.wfile.write(json.dumps(response.body).encode())
 
     def log_message(self, *parts):
         pass
+
+
+def _echoed(body):
+    """A word is a token. One of a topic is likelier once seen, and "paint" is likely anyway."""
+
+    def logprobs(text):
+        words = re.findall(r"\w+", text)
+        chances = [
+            -0.1 if word == "paint" else -5 if word in TOPICS and word in words[:at] else -9
+            for at, word in enumerate(words)
+        ]
+        return {"token_logprobs": [None, *chances, -1.0]}  # from the start token to the written one
+
+    choices = [{"index": at, "logprobs": logprobs(text)} for at, text in enumerate(body["prompt"])]
+    return Http(200, {"choices": choices})
+
+
+def _yes_or_no(body, gives_logprobs):
+    """It leans to a candidate of the user's topic, and further still to "paint"."""
+    told, _, candidate = body["messages"][-1]["content"].partition("Candidate:")
+    lean = 2 * (_topic(told) in candidate) + 3 * ("paint" in candidate)
+    likeliest = [{"token": "No", "logprob": -1}, {"token": " yes", "logprob": lean - 6}]
+    logprobs = {"content": [{"top_logprobs": likeliest}]} if gives_logprobs else None
+    return Http(200, {"choices": [{"message": {"content": "No"}, "logprobs": logprobs}]})

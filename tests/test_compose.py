@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -20,6 +21,7 @@ def test_the_compose_file_is_valid_and_opens_loopback_only():
     assert services.keys() == {"kafka", "worker", "vllm"}
     ports = [port for service in services.values() for port in service["ports"]]
     assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
+    assert all(re.search(r":v?\d", s["image"]) for s in services.values() if "image" in s)
     worker = parse(services["worker"]["command"])
     assert worker.kafka in services["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
     assert {port["target"] for port in services["worker"]["ports"]} == {worker.port}

@@ -33,9 +33,9 @@ def plant(topic, moment):
     process, deliver = Agents._process, Sender.deliver
     paused = []
 
-    async def marked(self, stage, records):
+    async def marked(self, stage, *batch):
         source.set(stage.source)
-        return await process(self, stage, records)
+        return await process(self, stage, *batch)
 
     async def faulty(self, parcel):
         to_tables = any(tp.topic.endswith("changelog") for tp in parcel)

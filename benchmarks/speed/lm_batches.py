@@ -3,8 +3,8 @@
     TIDEMEM_DATA=/path/to/data .venv/bin/python benchmarks/speed/lm_batches.py
 
 The clock runs while events are chosen, prompts built and sent, replies checked, cached and encoded,
-and notes stored. Each event gets one call, and each batch ends before the next begins.
-The encoder shares the CPU with the client and the server, so one row leaves it out.
+and notes stored. Each event gets one call. The encoder shares the CPU with the client and the
+server, so one row leaves it out, and one has replies slow enough for it to keep up with.
 """
 
 import subprocess
@@ -15,14 +15,15 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+import msgspec
 import numpy as np
+from kafka_rig import Deployment, local_broker
 from reflecting import reflector
 
 from tidemem.state.vectors import unit
 from tidemem.streams.stage import Topic
-from tidemem.streams.topology import TOPOLOGY
 
-SLOTS, REPLY_SECONDS = 64, 0.2
+SLOTS, REPLY_SECONDS, SLOW_REPLY_SECONDS = 64, 0.2, 1.0
 CONCURRENCY = 2 * SLOTS  # so that a call is waiting when a slot comes free
 BATCH = 2000
 SERVER = Path(__file__).parents[1] / "slot_server.py"
@@ -39,36 +40,62 @@ class FreeEncoder:
 
 
 def measure(batch=BATCH) -> list[dict]:
-    (in_a_worker,) = (stage.batch for stage in TOPOLOGY if stage.source == Topic.REFLECTIONS)
-    with serving() as url, reflector(url, CONCURRENCY, events=16 * batch + 4000) as lm_mem:
+    with (
+        serving(REPLY_SECONDS) as url,
+        reflector(url, CONCURRENCY, events=16 * batch + 4000) as lm_mem,
+    ):
         lm_mem.time(CONCURRENCY, CONCURRENCY)  # to connect, and to load the encoder
-        whole = lm_mem.time(batch, batch)
-        small = lm_mem.time(6 * in_a_worker, in_a_worker)
+        whole, usage = lm_mem.time(batch, batch)
         free = FreeEncoder(lm_mem.worker.encoder.dimension)
         lm_mem.worker = replace(lm_mem.worker, instruction_encoder=free)
-        unencoded = lm_mem.time(batch, batch)
-    return [
-        row(f"LM_Mem on a scripted server, in a batch of {batch:,}", *whole, target=0.9),
-        row("The same, without encoding the new notes", *unencoded, target=0.9),
-        row(f"With encoding, in a worker's batches of {in_a_worker}", *small),
+        unencoded, its_usage = lm_mem.time(batch, batch)
+    rows = [
+        row(f"LM_Mem on a scripted server, in a batch of {batch:,}", usage.calls / whole),
+        row("The same, without encoding the new notes", its_usage.calls / unencoded),
     ]
+    causes = [msgspec.structs.replace(cause, chosen=True) for cause in lm_mem.take(batch)]
+    with local_broker() as broker:
+        for seconds in (REPLY_SECONDS, SLOW_REPLY_SECONDS):
+            rate = in_a_worker(broker, lm_mem.worker, causes, seconds)
+            rows.append(row(f"A worker's backlog, with replies in {seconds:g} s", rate, seconds))
+    return rows
 
 
-def row(what, seconds, usage, target=None):
-    rate, limit = usage.calls / seconds, SLOTS / REPLY_SECONDS
+def in_a_worker(broker, worker, causes, reply_seconds):
+    """Calls a second, on Kafka, until the last note is stored."""
+    with serving(reply_seconds) as url, Deployment(*broker) as deployment:
+
+        def seconds_for(causes):
+            for cause in causes:
+                deployment.runtime.send(Topic.REFLECTIONS, cause.event.user_id, cause)
+            return deployment.work_off_what_was_sent(deployment.is_drained)[0]
+
+        def calls():
+            return process.metric('lm_calls_total{purpose="interest"}')
+
+        deployment.warm_start(worker.view, worker.settings)
+        flags = ("--lm", url, f"--lm-concurrency={CONCURRENCY}")
+        (process,) = deployment.start_workers(1, *flags)
+        seconds_for(causes[:SLOTS])  # to load the encoder
+        before, seconds = calls(), seconds_for(causes[SLOTS:])
+        return (calls() - before) / seconds
+
+
+def row(what, rate, reply_seconds=REPLY_SECONDS):
+    limit = SLOTS / reply_seconds
     return {
         "what": what,
         "ours": f"{rate:.0f} calls/s",
         "beside": f"that server's limit, {limit:.0f} calls/s",
         "result": f"{rate / limit:.1%}",
-        "target": target and f"{target:.0%}",
-        "met": target and rate >= target * limit,
+        "target": "90%",
+        "met": rate >= 0.9 * limit,
     }
 
 
 @contextmanager
-def serving():
-    command = [sys.executable, SERVER, str(SLOTS), str(REPLY_SECONDS)]
+def serving(reply_seconds):
+    command = [sys.executable, SERVER, str(SLOTS), str(reply_seconds)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
         yield server.stdout.readline().decode().strip() or sys.exit("the server did not start")
 

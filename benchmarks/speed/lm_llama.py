@@ -22,7 +22,7 @@ from broker import free_port
 from reflecting import reflector
 from small_lm import SLOTS, serving
 
-from tidemem.inference.server import body_of
+from tidemem.inference.backends.dialect import request_of
 from tidemem.state.devices import threads
 
 CONCURRENCY = 16  # as --lm-concurrency is by default
@@ -35,9 +35,12 @@ class Recorded:
         self.name, self.source, self._backend = backend.name, backend.source, backend
         self.bodies = []
 
-    def complete(self, prompts):
-        self.bodies += [body_of(prompt, self.name) for prompt in prompts]
-        return self._backend.complete(prompts)
+    def connect(self):
+        self._backend.connect()
+
+    def complete(self, prompts, meters):
+        self.bodies += [request_of(prompt, self.name, frozenset())[1] for prompt in prompts]
+        return self._backend.complete(prompts, meters)
 
 
 def measure(seconds=SECONDS) -> list[dict]:

@@ -7,7 +7,7 @@ from rich import box
 from rich.table import Column, Table
 
 from tidemem.cli.display.terminal import plain, show, show_json
-from tidemem.inference.asking import Usage
+from tidemem.inference.account import Usage
 from tidemem.replay.evaluation.results import Results
 from tidemem.replay.papers.estimate import Estimate
 

@@ -4,8 +4,10 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from pathlib import Path
+from typing import get_args
 
 from tidemem.cli.flags.values import number, whole_from
+from tidemem.schemas.methods import Scoring
 from tidemem.schemas.settings import Budget
 
 _WHERE = "URL|MODEL"
@@ -25,7 +27,19 @@ def model(command: ArgumentParser, *, required: bool = False) -> None:
         metavar="SECONDS",
         type=number(0.01, 86_400),
         default=300.0,
-        help="for one call to a server (default: 300)",
+        help="for one call to a server, with its retries (default: 300)",
+    )
+    add(
+        "--lm-gpu-share",
+        metavar="SHARE",
+        type=number(0.01, 1),
+        help="of the GPU's memory, for vllm:MODEL (default: vLLM's)",
+    )
+    add(
+        "--lm-context",
+        metavar="TOKENS",
+        type=whole_from(256),
+        help="the context length of vllm:MODEL (default: the model's)",
     )
     add("--prompts", metavar="FILE", type=Path, help="prompts in place of the built-in ones")
 
@@ -34,6 +48,11 @@ def methods(command: ArgumentParser) -> None:
     model(command)
     add = command.add_argument_group("methods").add_argument
     add("--rank-lm", metavar=_WHERE, help="the model that ranks (default: the same as --lm)")
+    add(
+        "--lm-scoring",
+        choices=get_args(Scoring),
+        help="how the model ranks (default: the first of these that passes the check)",
+    )
     add(
         "--set",
         metavar="KEY=VALUE",
@@ -46,7 +65,7 @@ def methods(command: ArgumentParser) -> None:
         metavar="N|calls=N,tokens=N",
         type=_budget,
         default=Budget(),
-        help="the most calls, tokens or both",
+        help="the most calls, tokens or both; for workers, in all and across restarts",
     )
 
 

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from tidemem.inference.models import Model, Models, open_model
+from tidemem.inference.models import Limits, Model, Models, open_model
 from tidemem.schemas.errors import InputError
 
 
@@ -12,13 +12,14 @@ def models_of(arguments: Namespace, cache: Path) -> Models:
     if getattr(arguments, "rank_lm", None) and not arguments.lm:
         raise InputError("--rank-lm needs --lm too; give both the same value to use one model")
     opened: dict[str, Model] = {}
+    limits = Limits(
+        arguments.lm_concurrency, arguments.lm_timeout, arguments.lm_gpu_share, arguments.lm_context
+    )
 
     def model(flag: str) -> Model | None:
         if (where := getattr(arguments, flag, None)) and where not in opened:
             key_variable = f"TIDEMEM_{flag.upper()}_API_KEY"
-            opened[where] = open_model(
-                where, key_variable, cache, arguments.lm_concurrency, arguments.lm_timeout
-            )
+            opened[where] = open_model(where, key_variable, cache, limits)
         return opened.get(where or "")
 
     return Models(model("lm"), model("rank_lm"), model("judge"))

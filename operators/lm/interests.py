@@ -13,6 +13,7 @@ from tidemem.operators.lm.prompting.page import Line, Page, Toolkit, line_of, ti
 from tidemem.operators.lm.ranking import Briefing, Need, latest_items
 from tidemem.schemas.hashing import stable_hash
 from tidemem.schemas.messages import Edit, Reflection
+from tidemem.schemas.methods import Method
 from tidemem.schemas.tables import Event, Note, NoteKind, user_owner
 from tidemem.state.vectors import stack
 from tidemem.state.view import View
@@ -94,15 +95,19 @@ def write(causes: Sequence[Reflection], kit: Toolkit) -> list[Edit]:
         others = (title_of(view.catalogue.item(c.event.item_id)) for c in pending if c not in own)
         page.add("Chosen at the same time, for other interests", others)
         asked.append((cause, page, note))
-    schema = shapes.record(
-        text=shapes.text(kit.method.note_characters), keywords=shapes.words(5), tags=shapes.words(3)
-    )
+    schema = interest_schema(kit.method)
     questions = [page.question("interest", schema) for _, page, _ in asked]
     edits: dict[int, Edit] = {}
     for replies in kit.lm.answers(questions):  # encoded while the model writes the rest
         reworded = [_reworded(*asked[at], reply) for at, reply in replies.items()]
         edits.update(zip(replies, embedded(reworded, kit), strict=True))
     return [edits[at] for at in sorted(edits)]
+
+
+def interest_schema(method: Method) -> Json:
+    return shapes.record(
+        text=shapes.text(method.note_characters), keywords=shapes.words(5), tags=shapes.words(3)
+    )
 
 
 def _reworded(cause: Reflection, page: Page, note: Note, reply: Json) -> Edit:

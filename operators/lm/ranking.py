@@ -3,22 +3,28 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
-from tidemem.inference.lm import Json, Question
+from tidemem.inference.lm import Json, LanguageModel, Question
+from tidemem.operators.lm.logprobs import Ballot, Candidate, by_likelihood, by_yes_or_no
 from tidemem.operators.lm.prompting import shapes
 from tidemem.operators.lm.prompting.edits import notes_of
 from tidemem.operators.lm.prompting.page import SNIPPET_CHARACTERS, Line, Page, Toolkit, title_of
 from tidemem.operators.notes.extractive import shorten
 from tidemem.operators.retrieval.history import History
 from tidemem.schemas.hashing import stable_hash
+from tidemem.schemas.methods import Scoring
+from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import Note, NoteKind, item_owner, user_owner
 from tidemem.state.vectors import unpack
 from tidemem.state.view import View
 
 SCORED_AT_ONCE = 10
 REASON_CHARACTERS = 120
+QUALITIES = ("specificity", "relevance", "factuality")  # of a reason, for a judge to rate
+RATINGS = shapes.record(**dict.fromkeys(QUALITIES, shapes.whole(1, 5)))
 
 _MEMORY_CHARACTERS = 150
 _INSTRUCTION_CHARACTERS = 1000
@@ -56,25 +62,52 @@ def by_language_model(
     needs: Sequence[Need], briefings: Sequence[Briefing | None], kit: Toolkit
 ) -> list[list[Graded] | None]:
     """Every candidate, best first; None if the briefing or any part of the ranking failed."""
-    asked: list[tuple[int, Page, dict[str, str]]] = []
-    for at, (need, briefing) in enumerate(zip(needs, briefings, strict=True)):
-        waiting = shuffled(need) if briefing else []
-        while briefing and waiting:
-            page = Page(kit.settings, need.history.user_id)
-            lines = (_candidate(item_id, kit.view) for item_id in waiting[:SCORED_AT_ONCE])
-            offered = page.offer("Candidates", lines, "c", last=True)
-            show_briefing(page, need, briefing)
-            asked.append((at, page, offered))
-            waiting = [item_id for item_id in waiting if item_id not in offered.values()]
-    replies = kit.lm.ask([_question(page, offered, needs[at]) for at, page, offered in asked])
+    ballots = {
+        at: _ballot(need, briefing, kit.view)
+        for at, (need, briefing) in enumerate(zip(needs, briefings, strict=True))
+        if briefing
+    }
+    found = grade(list(ballots.values()), kit.settings, kit.lm, kit.lm.scoring)
+    graded = dict(zip(ballots, found, strict=True))
+    return [(own := graded.get(at)) and _best_first(own, need) for at, need in enumerate(needs)]
 
-    graded: list[list[Graded] | None] = [[] if briefing else None for briefing in briefings]
+
+def grade(
+    ballots: Sequence[Ballot], settings: Settings, lm: LanguageModel, scoring: Scoring
+) -> list[list[Graded] | None]:
+    """Score each ballot's candidates, in their order; None where any part of it failed."""
+    if scoring == "scores":
+        return _by_generated_scores(ballots, settings, lm)
+    weigh = by_likelihood if scoring == "likelihood" else by_yes_or_no
+    return [
+        None
+        if scores is None
+        else [Graded(c.line.subject, s) for c, s in zip(ballot.candidates, scores, strict=True)]
+        for ballot, scores in zip(ballots, weigh(ballots, settings, lm), strict=True)
+    ]
+
+
+def _by_generated_scores(
+    ballots: Sequence[Ballot], settings: Settings, lm: LanguageModel
+) -> list[list[Graded] | None]:
+    asked: list[tuple[int, Page, dict[str, str]]] = []
+    for at, ballot in enumerate(ballots):
+        waiting = [candidate.line for candidate in ballot.candidates]
+        while waiting:
+            page = Page(settings, ballot.user_id)
+            offered = page.offer("Candidates", waiting[:SCORED_AT_ONCE], "c", last=True)
+            ballot.brief(page)
+            asked.append((at, page, offered))
+            waiting = [line for line in waiting if line.subject not in offered.values()]
+    replies = lm.ask([_question(page, offered, ballots[at]) for at, page, offered in asked])
+
+    graded: list[list[Graded] | None] = [[] for _ in ballots]
     for (at, page, offered), reply in zip(asked, replies, strict=True):
         if reply is None or (so_far := graded[at]) is None:
             graded[at] = None
         else:
-            so_far += (_graded(offered[label], reply[label], page, needs[at]) for label in offered)
-    return [found and _best_first(found, need) for found, need in zip(graded, needs, strict=True)]
+            so_far += (_graded(offered[c], reply[c], page, ballots[at].user_id) for c in offered)
+    return graded
 
 
 def by_vector(
@@ -121,11 +154,18 @@ def item_memory(item_id: str, view: View) -> list[Note]:
     return notes_of(view, item_owner(item_id), NoteKind.SUMMARY, NoteKind.INCREMENT, NoteKind.ATOM)
 
 
-def _candidate(item_id: str, view: View) -> Line[str]:
+def _ballot(need: Need, briefing: Briefing, view: View) -> Ballot:
+    candidates = [_candidate(item_id, view) for item_id in shuffled(need)]
+    brief = partial(show_briefing, need=need, briefing=briefing)
+    return Ballot(need.history.user_id, candidates, brief, need.with_reasons)
+
+
+def _candidate(item_id: str, view: View) -> Candidate:
     item, notes = view.catalogue.item(item_id), item_memory(item_id, view)[:2]
     memory = " ".join(note.text for note in notes) or item.description or ""
     text = ". ".join(filter(None, (title_of(item), shorten(memory, _MEMORY_CHARACTERS))))
-    return Line(shorten(text, 2 * SNIPPET_CHARACTERS), item_id, tuple(notes))
+    line = Line(shorten(text, 2 * SNIPPET_CHARACTERS), item_id, tuple(notes))
+    return Candidate(title_of(item), line)
 
 
 def _likeness(wish: np.ndarray, item_id: str, view: View) -> float:
@@ -135,19 +175,19 @@ def _likeness(wish: np.ndarray, item_id: str, view: View) -> float:
     return float(np.mean([wish @ unpack(vector) for vector in vectors])) if vectors else 0.0
 
 
-def _question(page: Page, offered: dict[str, str], need: Need) -> Question:
+def _question(page: Page, offered: dict[str, str], ballot: Ballot) -> Question:
     """A key for each candidate and no other, so a valid reply is a permutation."""
     score = shapes.whole(0, 100)
-    if not need.with_reasons:
+    if not ballot.with_reasons:
         return page.question("rank", shapes.record(**dict.fromkeys(offered, score)))
     entry = shapes.record(reason=shapes.text(REASON_CHARACTERS), score=score)
     return page.question("rank-with-reasons", shapes.record(**dict.fromkeys(offered, entry)))
 
 
-def _graded(item_id: str, entry: Json | int, page: Page, need: Need) -> Graded:
+def _graded(item_id: str, entry: Json | int, page: Page, user_id: str) -> Graded:
     if not isinstance(entry, dict):
         return Graded(item_id, entry / 100)
-    reason = "" if _gives_away(entry["reason"], page, need.history.user_id) else entry["reason"]
+    reason = "" if _gives_away(entry["reason"], page, user_id) else entry["reason"]
     return Graded(item_id, entry["score"] / 100, reason)
 
 

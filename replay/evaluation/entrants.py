@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from tidemem.inference.asking import Account, Usage
+from tidemem.inference.account import Account, Usage
 from tidemem.inference.cache import for_user_text
 from tidemem.inference.encoder import Encoder
-from tidemem.inference.models import Models
+from tidemem.inference.models import Model, Models
 from tidemem.operators.lm.prompting.page import Toolkit
 from tidemem.operators.notes.extractive import ExtractiveWriter
 from tidemem.replay.evaluation.baselines import SCORERS
@@ -79,7 +79,7 @@ class Entrants:
     ) -> dict[str, dict[str, dict[str, float]]]:
         found = {}
         for name, pipeline in self._simulated().items():
-            if model := self.models.rank or self.models.memory:
+            if model := self._simulator():
                 progress(f"Simulating users with {name}", None)
                 lm = model.charged_to(self.accounts[name])
                 kit = Toolkit(pipeline.runtime.view(), pipeline.settings, self.encoder, lm)
@@ -102,6 +102,11 @@ class Entrants:
     def warnings(self, targets: Sequence[Event]) -> Iterator[str]:
         if self.options.simulate and not self._simulated():
             yield "--simulate ran on nothing: it is for steam and plain-llm."
+        elif self.options.simulate and not self._simulator():
+            yield "--simulate was left out: it needs a model that can rank by generated scores."
+        ranker = self.models.rank or self.models.memory
+        if self.models.judge and ranker and ranker.standing.scoring != "scores":
+            yield "The model gave no reasons, so the judge rated the online ranker's."
         given = self.instructions.instructions
         if given and (without := sum(target.user_id not in given for target in targets)):
             yield f"{without:,} scored events are of users who have no instruction."
@@ -119,6 +124,11 @@ class Entrants:
 
     def _share(self) -> Budget:
         return self.options.budget.shared(len(self.options.methods()))
+
+    def _simulator(self) -> Model | None:
+        """One that cannot write a score for each candidate cannot write a yes or no for each."""
+        model = self.models.rank or self.models.memory
+        return model if model and model.standing.scoring == "scores" else None
 
     def _simulated(self) -> dict[str, Pipeline]:
         pipelines = self.pipelines.items() if self.options.simulate else ()

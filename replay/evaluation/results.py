@@ -4,9 +4,10 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from tidemem.inference.asking import Usage
+from tidemem.inference.account import Usage
 from tidemem.replay.drift.results import DriftResults
 from tidemem.replay.readers.dataset import Summary
+from tidemem.schemas.methods import Scoring
 
 
 class LmUsage(Struct, frozen=True):
@@ -14,6 +15,14 @@ class LmUsage(Struct, frozen=True):
     prompt_tokens: int = 0
     completion_tokens: int = 0
     failures: int = 0
+
+
+class LmCheck(Struct, frozen=True):
+    """What the check on known answers spent, and by role, the way that it chose to rank."""
+
+    calls: int = 0
+    tokens: int = 0
+    scoring: dict[str, Scoring] = field(default_factory=dict)
 
 
 class Unscored(Struct, frozen=True):
@@ -57,6 +66,7 @@ class Results(Struct, frozen=True):
     warnings: list[str]
     models: dict[str, str] = field(default_factory=dict)  # by role; the rest are by system
     lm_usage: dict[str, dict[str, Usage]] = field(default_factory=dict)
+    lm_check: LmCheck = field(default_factory=LmCheck)
     diversity: dict[str, dict[str, float]] = field(default_factory=dict)
     simulation: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
     judged: dict[str, dict[str, object]] = field(default_factory=dict)

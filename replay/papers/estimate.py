@@ -16,7 +16,7 @@ from tidemem.replay.evaluation.options import Options
 from tidemem.replay.evaluation.protocols import Schedule, schedule
 from tidemem.replay.papers.simulation import RATIOS, SIMULATED_MEMORIES
 from tidemem.replay.readers.dataset import Dataset
-from tidemem.schemas.methods import Method
+from tidemem.schemas.methods import Method, Scoring
 from tidemem.schemas.prompts import built_in_prompts
 from tidemem.schemas.settings import Settings
 from tidemem.streams.stages.reflect import MOST_RERANKED
@@ -48,10 +48,11 @@ class _Sizes:
     neighbors: int
     candidates: int
     with_reasons: bool
+    scoring: Scoring | None  # None is the papers' way
 
 
 def estimate(
-    dataset: Dataset, options: Options, settings: Settings, *, judged: bool
+    dataset: Dataset, options: Options, settings: Settings, scoring: Scoring | None, *, judged: bool
 ) -> dict[str, Estimate]:
     plan, found = schedule(dataset, options, settings.seed), {}
     titles = [len(title_of(item)) for item in dataset.items] or [10]
@@ -59,7 +60,7 @@ def estimate(
         offered = options.candidates.negatives + 1
         count = method.shortlist if options.candidates.mode == "full" else offered
         title = sum(titles) / len(titles) + _LABEL
-        sizes = _Sizes(method, title, settings.rules.k, min(count, MOST_RERANKED), judged)
+        sizes = _Sizes(method, title, settings.rules.k, min(count, MOST_RERANKED), judged, scoring)
         total = found[name] = Estimate()
         for call in _calls(sizes, plan, options):
             template = settings.prompts.get(call.purpose) or built_in_prompts()[call.purpose]
@@ -100,7 +101,7 @@ def _per_event(sizes: _Sizes) -> Iterator[_Call]:
             if method.evolution and method.fields:
                 yield _Call("evolve", 2, note + 400, 150 * atomic_notes.MOST_EVOLVED / 2)
         case "atoms":
-            yield _Call("rank", 1, 2 * title + note, 25)
+            yield _ranking(sizes, 2, note)
             yield _Call("reflect", 1, 2 * title + note, note + 35)
             if method.community_links:
                 yield _Call("summarize", 1 + method.cascade, method.community_size / 2 * note, note)
@@ -116,12 +117,21 @@ def _per_ranking(sizes: _Sizes) -> Iterator[_Call]:
             written = paths.MOST_STATEMENTS / 2 * (paths.STATEMENT_CHARACTERS + 35)
             yield _Call("condense", 1, shown, written)
     if method.ranker == "lm":
-        each = 10 + sizes.with_reasons * (ranking.REASON_CHARACTERS / 2 + 25)
-        calls = ceil(sizes.candidates / ranking.SCORED_AT_ONCE)
-        scored = sizes.candidates / calls
-        yield _Call("rank", calls, (scored + 5) * sizes.title, scored * each)
+        yield _ranking(sizes, sizes.candidates, 5 * sizes.title)
     if sizes.with_reasons:
         yield _Call("judge", 1, 8 * sizes.title, 55)
+
+
+def _ranking(sizes: _Sizes, candidates: int, briefing: float) -> _Call:
+    """Each question of log-probabilities is asked twice, once without the briefing."""
+    calls = ceil(candidates / ranking.SCORED_AT_ONCE)
+    scored = candidates / calls
+    if sizes.scoring == "yes-no":
+        return _Call("yes-no", 2 * candidates, sizes.title + briefing / 2, _CHARACTERS_PER_TOKEN)
+    if sizes.scoring == "likelihood":
+        return _Call("likelihood", 2 * calls, scored * sizes.title + briefing / 2, 0)
+    each = 10 + sizes.with_reasons * (ranking.REASON_CHARACTERS / 2 + 25)
+    return _Call("rank", calls, scored * sizes.title + briefing, scored * each)
 
 
 def _synthesis(sizes: _Sizes) -> Iterator[_Call]:

@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tidemem.inference.lm import LanguageModel
-from tidemem.operators.lm.prompting import shapes
 from tidemem.operators.lm.prompting.page import Page, title_of
+from tidemem.operators.lm.ranking import QUALITIES, RATINGS
 from tidemem.operators.notes.extractive import shorten
 from tidemem.schemas.settings import Settings
 from tidemem.state.catalogue import Catalogue
-
-QUALITIES = ("specificity", "relevance", "factuality")
 
 
 class Given(NamedTuple):
@@ -24,13 +22,13 @@ def judge(
     reasons: Sequence[Given], catalogue: Catalogue, lm: LanguageModel, settings: Settings
 ) -> dict[str, object]:
     """Mean ratings from 1 to 5. The judge is not told which system spoke."""
-    schema, questions = shapes.record(**dict.fromkeys(QUALITIES, shapes.whole(1, 5))), []
+    questions = []
     for given in reasons:
         page, item = Page(settings, given.user_id), catalogue.item(given.item_id)
         page.add("History", (title_of(catalogue.item(item_id)) for item_id in given.had))
         page.add("Item", [title_of(item), shorten(item.description or "", 300)])
         page.add("Reason", [given.reason])
-        questions.append(page.question("judge", schema))
+        questions.append(page.question("judge", RATINGS))
     rated = list(filter(None, lm.ask(questions)))
     means = {q: sum(r[q] for r in rated) / len(rated) if rated else None for q in QUALITIES}
     return {"labels": "model-labelled", "rated": len(rated), "of": len(reasons), **means}

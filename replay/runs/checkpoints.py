@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from tidemem.inference.asking import Account, Usage
+from tidemem.inference.account import Account, Usage
 from tidemem.operators.lm.interests import Allowance
 from tidemem.replay.evaluation.evaluate import Outcome
 from tidemem.replay.evaluation.systems import Pipeline, System

@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from tidemem.inference.asking import Usage
+from tidemem.inference.account import Usage
 from tidemem.replay.shadowing.feed import Feed
 from tidemem.replay.shadowing.scores import HEADLINE, Counts, Standings, Window
 from tidemem.replay.shadowing.shadow import Shadow
@@ -70,6 +70,9 @@ class ShadowNode(Collector):
         if not results.broker_up:
             return "the broker does not answer"
         return None if results.caught_up else "it is reading the backlog"
+
+    def lm_outage(self) -> None:
+        """A shadow tells of failed rankings in its results."""
 
     async def scrape(self) -> bytes:
         return generate_latest(self._registry)

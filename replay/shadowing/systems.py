@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from tidemem.inference.asking import Account
+from tidemem.inference.account import Account
 from tidemem.inference.encoder import Encoder, item_vectors
 from tidemem.inference.models import Models
 from tidemem.operators.notes.extractive import ExtractiveWriter

@@ -12,7 +12,8 @@ from prometheus_client import (
 from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from tidemem.inference.asking import Account, Usage
+from tidemem.inference.account import Account, Usage
+from tidemem.inference.models import Models
 from tidemem.state.view import View
 
 
@@ -29,7 +30,7 @@ class _LmUsage(Collector):
 
 
 class Metrics:
-    def __init__(self, view: View, account: Account) -> None:
+    def __init__(self, view: View, account: Account, lms: Models) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self.registry.register(_LmUsage(account))
@@ -53,6 +54,12 @@ class Metrics:
         self.written = counter("written_notes", "Notes given to the writer")
         self.broker_retries = counter("broker_retries", "Calls to the broker that were repeated")
         self.rebuild_seconds = gauge("rebuild_seconds", "Time to rebuild the view at start-up")
+
+        if lms.memory:
+            lm_up = gauge(
+                "lm_up", "Whether the language models have passed their check, and answer"
+            )
+            lm_up.set_function(lambda: lms.outage() is None)
 
         self.broker_up = gauge("broker_up", "Whether the next four were read at this scrape")
         self.lag = gauge("lag_records", "Records waiting, over all workers", "stage")

@@ -41,6 +41,9 @@ class Node(Protocol):
     async def unready(self) -> str | None:
         """Why it is not ready."""
 
+    def lm_outage(self) -> str | None:
+        """Why the language model cannot be asked."""
+
     async def read(self, work: Callable[[], _T]) -> tuple[_T, bool]:
         """Run work on the view, and say whether the view was known to be up to date."""
 
@@ -85,7 +88,12 @@ def application(node: Node, token: str) -> web.Application:
 
     async def ready(request: web.Request) -> web.Response:
         cause = await node.unready()
-        return _error(503, cause) if cause else _json({"status": "ready"})
+        # Recommendations go on without the model, so its outage takes no worker out of service.
+        outage = node.lm_outage()
+        if outage and _refusal(request, token) is not None:
+            outage = "the language model cannot be asked; the log has the cause"
+        stale = {"memory_waits": outage} if outage else {}
+        return _error(503, cause) if cause else _json({"status": "ready", **stale})
 
     async def metrics(request: web.Request) -> web.Response:
         body = await node.scrape()

@@ -1,8 +1,9 @@
-"""The topology as Faust agents: one for each stage, each running its batches one at a time."""
+"""The topology as Faust agents: one for each stage, each storing its batches in order."""
 
 import asyncio
 import logging
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -32,6 +33,7 @@ _LONGEST_WAIT_SECONDS = 5.0
 _LM_RETRY_SECONDS = 2.0
 
 _T = TypeVar("_T")
+_Batch = asyncio.Task[Offsets | None]  # where its outputs end; None if its partitions moved
 
 log = logging.getLogger(__name__)
 
@@ -56,11 +58,11 @@ class Agents:
         self._worker, self._cluster, self._replica = worker, cluster, replica
         self._sender, self._metrics, self._linger_seconds = sender, metrics, linger_seconds
         self._inboxes = {cluster.name(stage.source): Inbox() for stage in TOPOLOGY}
-        self._running = {stage.source: asyncio.Lock() for stage in TOPOLOGY}
+        self._batches: set[_Batch] = set()  # under way
         self._commits = Commits(lambda due: self.retrying(partial(self.app.commit_offsets, due)))
         self._finished: Offsets = {}
         self._progress = asyncio.Condition()
-        self._waits: dict[Topic, asyncio.Timeout] = {}
+        self._waits: set[asyncio.Timeout] = set()
         self._draining = self._revoking = False
         self._relieved_in = 0  # the era
         for stage in TOPOLOGY:
@@ -73,7 +75,7 @@ class Agents:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._commits.run())
             for stage in TOPOLOGY:
-                tasks.create_task(self._run_batches(stage))
+                tasks.create_task(self._run_batches(stage, tasks))
 
     async def drain(self) -> None:
         """Finish and commit the batches in hand, and take no more."""
@@ -92,11 +94,15 @@ class Agents:
                 log.warning("Waiting for the broker: %r", error)
             await asyncio.sleep(0.5)
 
-    async def _process(self, stage: Stage, records: Sequence[ConsumerRecord]) -> Offsets:
+    async def _process(
+        self, stage: Stage, records: Sequence[ConsumerRecord], earlier: _Batch | None
+    ) -> Offsets:
         """The guarantee: catch up, run, store the outputs, then the tables, then the offsets."""
         starts, ends = _bounds(records)
         began = time.monotonic()
         outputs, writes = await self._run(stage, records)
+        if earlier and await earlier is None:  # to commit this one would skip that one
+            raise _EvictedError
         sent = await self.retrying(partial(self._sender.deliver, outputs))
         self._hand_over(outputs, sent)
 
@@ -124,17 +130,19 @@ class Agents:
         run = partial(self._run_in_one_era, stage, records)
         if not stage.slow:
             return await run()
+        wait = asyncio.timeout(None)
         try:
-            async with asyncio.timeout(None) as self._waits[stage.source]:
+            async with wait:
+                self._waits.add(wait)
                 while not self._revoking:
                     with suppress(LmUnavailableError):
                         return await run()
                     await asyncio.sleep(_LM_RETRY_SECONDS)
         except TimeoutError:
-            if not self._waits[stage.source].expired():  # the stage's own, and so a failure
+            if not wait.expired():  # the stage's own, and so a failure
                 raise
         finally:
-            del self._waits[stage.source]
+            self._waits.discard(wait)
         raise _EvictedError  # the replies that it has had are cached
 
     async def _run_in_one_era(
@@ -179,26 +187,33 @@ class Agents:
             if (inbox := self._inboxes.get(tp.topic)) is not None:
                 inbox.offer(tp, as_stored(tp, groups, ends[tp]))
 
-    async def _run_batches(self, stage: Stage) -> None:
-        inbox = self._inboxes[self._cluster.name(stage.source)]
+    async def _run_batches(self, stage: Stage, tasks: asyncio.TaskGroup) -> None:
+        inbox, begun = self._inboxes[self._cluster.name(stage.source)], deque[_Batch]()
         while True:
             await inbox.wait()
             if stage.lingers and len(inbox) < stage.batch:
                 await asyncio.sleep(self._linger_seconds)
             if stage.pauses:
                 await self._replica.until(lambda: not self._worker.view.forgotten.under_way)
-            sent: Offsets = {}
-            async with self._running[stage.source]:
-                try:
-                    if records := inbox.take(stage.batch):
-                        sent = await self._process(stage, records)
-                except _EvictedError:
-                    log.warning(
-                        "A batch of %s will be run again: its partitions moved", stage.source
-                    )
-                    inbox.clear()
-            if stage.after and sent:
-                await self._until_done(sent, stage.after)
+            if records := inbox.take(stage.batch):
+                earlier = begun[-1] if begun and not begun[-1].done() else None
+                begun.append(batch := tasks.create_task(self._run_batch(stage, records, earlier)))
+                self._batches.add(batch)
+                batch.add_done_callback(self._batches.discard)
+            # Only a backlog is worth overlapping: a batch does not see what those beside it write.
+            while begun and (len(begun) >= stage.overlap or len(inbox) < stage.batch):
+                if (sent := await begun.popleft()) and stage.after:
+                    await self._until_done(sent, stage.after)
+
+    async def _run_batch(
+        self, stage: Stage, records: Sequence[ConsumerRecord], earlier: _Batch | None
+    ) -> Offsets | None:
+        try:
+            return await self._process(stage, records, earlier)
+        except _EvictedError:
+            log.warning("A batch of %s will be run again: its partitions moved", stage.source)
+            self._inboxes[self._cluster.name(stage.source)].clear()
+            return None
 
     async def _until_done(self, sent: Offsets, topic: Topic) -> None:
         """For this worker's own partitions. It only saves work, so it can give up."""
@@ -222,12 +237,11 @@ class Agents:
         for inbox in self._inboxes.values():
             inbox.clear()
         self._revoking = True
-        for wait in self._waits.values():
+        for wait in self._waits:
             if not wait.expired():
                 wait.reschedule(0)
-        for running in self._running.values():
-            async with running:
-                pass
+        if self._batches:
+            await asyncio.wait(self._batches)
         await self._commits.now({})
         self._revoking = False
 

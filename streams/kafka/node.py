@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from prometheus_client import generate_latest
 
-from tidemem.inference.asking import Account
+from tidemem.inference.account import Account
 from tidemem.inference.encoder import Encoder
 from tidemem.inference.models import Model, Models
 from tidemem.operators.notes.writer import Writer
@@ -66,7 +66,8 @@ class KafkaNode:
     ) -> None:
         shared = replica.shared
         self._cluster, self._replica = cluster, replica
-        self._metrics = metrics = Metrics(shared.view, tools.account)
+        self._metrics = metrics = Metrics(shared.view, tools.account, tools.lms)
+        self.lm_outage = tools.lms.outage
         self._stopping = self.rebuilt = False
 
         def yielding(model: Model | None) -> YieldingModel | None:

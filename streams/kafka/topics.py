@@ -15,6 +15,7 @@ from tidemem.streams.stage import INPUTS, OUTPUTS, Topic
 
 CHANGELOG = "changelog"
 MANIFEST = "manifest"
+SPEND = "lm-spend"  # made by the first worker that has a budget
 PUBLIC = (*INPUTS, *OUTPUTS)
 # An owner has the same partition number in all of these.
 OWNED = (*(topic for topic in Topic if topic not in PUBLIC), CHANGELOG)
@@ -29,6 +30,7 @@ _COMPACTION_LAG = "max.compaction.lag.ms"
 _NEVER = 2**63 - 1
 _MOST_REPLICAS = 3
 _CHANGELOG_SEGMENT_BYTES = 64 * 2**20  # the open segment is never compacted
+_SPEND_SEGMENT_BYTES = 2**20
 
 
 async def ensure_topics(
@@ -48,7 +50,7 @@ async def ensure_topics(
 
 async def delete_topics(cluster: Cluster) -> None:
     await cluster.refresh()
-    names = [cluster.name(topic) for topic in ALL if topic in cluster.partition_counts]
+    names = [cluster.name(topic) for topic in (*ALL, SPEND) if topic in cluster.partition_counts]
     response = await cluster.admin.delete_topics(names)
     for name, code in response.topic_error_codes:
         if code:
@@ -63,12 +65,14 @@ async def has_compaction_deadline(cluster: Cluster) -> bool:
 def _configs(topic: str) -> dict[str, str]:
     # The broker's clock dates a record, for validation, staleness and retention alike.
     configs = {"cleanup.policy": "delete", "message.timestamp.type": "LogAppendTime"}
-    if topic in (CHANGELOG, MANIFEST):
+    if topic in (CHANGELOG, MANIFEST, SPEND):
         configs["cleanup.policy"] = "compact"
     if topic == CHANGELOG:
         configs["segment.bytes"] = str(_CHANGELOG_SEGMENT_BYTES)
         configs[_COMPACTION_LAG] = str(1000 * COMPACTION_SECONDS)
         configs["delete.retention.ms"] = str(1000 * TOMBSTONE_SECONDS)
+    if topic == SPEND:
+        configs["segment.bytes"] = str(_SPEND_SEGMENT_BYTES)
     if topic in OWNED:
         configs["max.message.bytes"] = str(OWNED_MESSAGE_BYTES)
     return configs
@@ -83,7 +87,7 @@ async def _create(
         [
             NewTopic(
                 cluster.name(topic),
-                1 if topic == MANIFEST else partitions,
+                1 if topic in (MANIFEST, SPEND) else partitions,
                 replicas,
                 topic_configs=_configs(topic),
             )

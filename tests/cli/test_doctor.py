@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 import sys
 from types import SimpleNamespace
@@ -74,13 +75,16 @@ def test_faiss_is_not_blamed_for_another_library(doctor, monkeypatch):
     assert doctor()["devices"].startswith("problem: numba does not load")
 
 
-def test_a_server_must_take_the_key_and_follow_a_schema(doctor, lm_server, monkeypatch):
+def test_a_server_must_take_the_key_and_answer_real_questions(doctor, lm_server, monkeypatch):
     lm_server.key = "secret"
     assert "TIDEMEM_LM_API_KEY" in doctor("--lm", lm_server.url)["lm"]
     monkeypatch.setenv("TIDEMEM_LM_API_KEY", "secret")
     assert doctor("--lm", lm_server.url)["lm"].startswith("ok: small at")
+    lm_server.scripts_checks = True
+    lm_server.script = lambda call: "Hello to you." if call.purpose == "rank" else None
+    assert "serves the tidemem method alone" in doctor("--lm", lm_server.url)["lm"]
     lm_server.script = lambda call: "Hello to you."
-    assert "did not follow a JSON schema" in doctor("--lm", lm_server.url)["lm"]
+    assert re.match("problem: .* held no JSON", doctor("--lm", lm_server.url)["lm"])
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import pytest
 
 _HEAVY = {
     *("numpy", "numba", "faiss", "torch", "transformers", "sentence_transformers"),
-    *("duckdb", "pyarrow", "aiohttp", "aiokafka", "faust", "httpx", "jsonschema"),
+    *("duckdb", "pyarrow", "aiohttp", "aiokafka", "faust", "openai", "jsonschema"),
 }
 
 

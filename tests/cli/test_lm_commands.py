@@ -1,10 +1,12 @@
+import itertools
 import json
 
 import duckdb
 import pytest
 from builders import TOPICS, event, shelf, write_rows
-from scripted_lm import ScriptedServer
+from scripted_lm import Http, ScriptedServer
 
+from tidemem.schemas.prompts import built_in_prompts
 from tidemem.schemas.rules import load_rules
 
 PAPERS = ("--protocol=loo", "--candidates=uniform:9", "--json")
@@ -71,8 +73,60 @@ def test_a_failed_ranking_is_a_miss_and_stays_in_the_denominator(replay, lm_serv
 
 def test_a_budget_caps_the_calls_and_says_so(replay, lm_server):
     results = replay("--systems=memrec,steam", "--budget=10", *PAPERS)
-    assert results["lm"]["calls"] == len(lm_server.calls) <= 10
+    assert results["lm"]["calls"] == len(lm_server.calls) > 0
+    assert results["lm"]["calls"] + results["lm_check"]["calls"] == len(lm_server.requests) <= 10
     assert any("--budget ran out" in warning for warning in results["warnings"])
+
+
+def test_a_budget_too_small_for_the_check_spends_nothing_on_the_run(replay, lm_server):
+    results = replay("--systems=plain-llm", "--budget=3", *PAPERS)
+    assert (len(lm_server.requests), lm_server.calls) == (3, [])
+    assert any("while the models were checked" in warning for warning in results["warnings"])
+
+
+def copies_the_example(call):
+    if call.purpose != "rank":
+        return None
+    return dict(zip(call.labelled("c"), itertools.cycle([5, 95, 60])))
+
+
+@pytest.mark.parametrize(("gives", "way"), [("prompt", "likelihood"), ("reply", "yes-no")])
+def test_a_model_that_copies_the_example_ranks_by_log_probabilities(replay, lm_server, gives, way):
+    lm_server.script, lm_server.scripts_checks = copies_the_example, True
+    lm_server.logprobs = [gives]  # and it likes "paint" best, whoever the user is
+    flags = ("--systems=memrec,atomrec,steam,plain-llm", "--users=4", "--simulate", *PAPERS)
+    results = replay(*flags)
+    assert results["lm_check"]["scoring"] == {"memory": way}
+    assert all(system["hr@3"] == 1 for system in results["systems"].values())
+    assert not any("rank" in usage for usage in results["lm_usage"].values())
+    assert any(f"ranks by {way}" in warning for warning in results["warnings"])
+    assert results["simulation"] == {}
+    ceiling = replay(*flags, f"--lm-scoring={way}", "--dry-run")["lm"]["calls"]
+    assert results["lm"]["calls"] <= ceiling
+
+
+@pytest.mark.parametrize(
+    ("script", "flags", "cause"),
+    [
+        (copies_the_example, ["--systems=plain-llm"], "cannot rank"),
+        (None, ["--systems=plain-llm", "--lm-scoring=likelihood"], "HTTP 404"),
+        (lambda call: Http(400, "no response_format"), [], "no response_format"),
+        (lambda call: built_in_prompts()[call.purpose].reply, [], "cannot write a note"),
+    ],
+)
+def test_a_model_that_fails_the_check_stops_the_run_before_it_spends(
+    tidemem, files, lm_server, script, flags, cause
+):
+    lm_server.script, lm_server.scripts_checks = script, True
+    code, out, err = tidemem("replay", *files, "--lm", lm_server.url, *flags)
+    assert (code, out, cause in " ".join(err.split()), lm_server.calls) == (2, "", True, [])
+
+
+def test_a_judge_that_gives_the_examples_ratings_is_refused(tidemem, files, lm_server):
+    lm_server.scripts_checks = True
+    lm_server.script = lambda call: built_in_prompts()["judge"].reply
+    code, _, err = tidemem("replay", *files, "--judge", lm_server.url)
+    assert (code, "cannot judge" in " ".join(err.split())) == (2, True)
 
 
 def test_each_role_has_its_own_model_and_key(replay, lm_server, monkeypatch, tmp_path):
@@ -90,7 +144,8 @@ def test_each_role_has_its_own_model_and_key(replay, lm_server, monkeypatch, tmp
     assert not any("WISH" in call.data for call in lm_server.calls)
     assert any("PERSONA" in call.data for call in lm_server.calls)
     rated = {"labels": "model-labelled", "rated": 12, "of": 12}
-    assert results["judged"]["memrec"].items() >= (rated | {"factuality": 5}).items()
+    assert results["judged"]["memrec"].items() >= rated.items()
+    assert results["judged"]["memrec"]["factuality"] > 4
 
 
 def test_a_paper_command_prints_its_figures_beside_ours(replay):
@@ -121,6 +176,9 @@ def test_rules_are_written_from_the_logs_statistics(replay, lm_server, tidemem, 
     lm_server.script = lambda call: {"rules": [inert] * 3}
     code, out, err = tidemem("rules", *files, "--lm", lm_server.url)
     assert (code, out, "from 0 to 1" in err) == (2, "", True)
+    lm_server.script = lambda call: built_in_prompts()["rules"].reply
+    code, out, err = tidemem("rules", *files, "--lm", lm_server.url)
+    assert (code, out, "worked example" in " ".join(err.split())) == (2, "", True)
 
 
 @pytest.mark.parametrize(

@@ -1,29 +1,27 @@
 """Replies, retries, the cache and the budget, against a scripted local server."""
 
 import json
+import re
+import socket
 import sqlite3
 import threading
 import time
 from contextlib import closing
-from datetime import UTC, datetime, timedelta
-from email.utils import format_datetime
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scripted_lm import Http, scripted_model
 
-from tidemem.inference.asking import Account
+from tidemem.inference.account import Account
 from tidemem.inference.lm import BadReplyError, LmUnavailableError, Prompt, Question, Reply
-from tidemem.inference.models import open_model
 from tidemem.inference.replies import read_reply
-from tidemem.inference.server import _retry_after
 from tidemem.operators.lm.prompting import shapes
 from tidemem.operators.lm.prompting.page import Page
-from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import Budget, Settings
 
+FIRST_TRY = "966bd70be2321a93ac18bc42c1a027832a9e1e874052f76b6090102bc1d0590b"
+SECOND_TRY = "9ee66a26de10bbbdbd07f39f2268d41e988f683829babf8b185bbd03b951727c"
 GOOD = '{"c1": 10, "c2": 90}'
 
 
@@ -34,10 +32,10 @@ def question(text="tea"):
 
 
 @pytest.fixture
-def connect(lm_server, tmp_path):
-    def connect(suffix="", concurrency=4, timeout=30):
-        account = Account()
-        model = open_model(lm_server.url + suffix, "LM_KEY", tmp_path, concurrency, timeout)
+def connect(open_lm):
+    def connect(suffix="", account=None, concurrency=4, **limits):
+        account = account or Account()
+        model = open_lm(suffix, concurrency=concurrency, **limits)
         return model.charged_to(account), account.by_purpose["rank"]
 
     return connect
@@ -48,6 +46,7 @@ def connect(lm_server, tmp_path):
     [
         f"Sure {{here}} you go:\n```json\n{GOOD}\n```\nAnything else?",
         f'<think>{{"c1": 1, "c2": 1}}</think>{GOOD}',
+        f'{{"c1": 1, "c2": 1}}, I think.</think>{GOOD}',
         f'Like {{"c": 1}}, so {GOOD}',
     ],
 )
@@ -73,11 +72,17 @@ def test_json_in_prose_or_fences_is_recovered(text):
 def test_a_bad_reply_gets_one_retry_and_then_is_a_failure(lm_server, connect, bad, cause):
     lm, usage = connect()
     lm_server.script = lambda call: (
-        GOOD if "mends" in call.data and "last reply" in call.data else bad
+        GOOD if re.search("mends.*last reply|Camping", call.data, re.DOTALL) else bad
     )
     assert lm.ask([question("mends"), question("never")]) == [json.loads(GOOD), None]
-    assert (usage.calls, usage.invalid, usage.failures, len(lm_server.calls)) == (4, 3, 1, 4)
-    assert cause in lm_server.calls[-1].data
+    assert (usage.calls, usage.invalid, usage.failures) == (len(lm_server.calls), 3, 1)
+    (_, retry) = (call for call in lm_server.calls if "never" in call.data)
+    assert cause in retry.data
+
+    lm_server.script = None
+    lm, usage = connect()
+    assert None not in lm.ask([question("mends"), question("never")])
+    assert (usage.calls, usage.cached, usage.invalid) == (1, 1, 0)
 
 
 @given(st.text(alphabet='{}[]":,c12 \\u0-.eN', max_size=40) | st.text(max_size=40))
@@ -97,7 +102,7 @@ def test_wordy_text_is_clipped_and_made_printable():
 
 def test_the_request_has_the_schema_and_the_fixed_part_first(lm_server, connect):
     connect()[0].ask([question("tea"), question("bikes")])
-    first, second = lm_server.bodies
+    first, second = (call.body for call in lm_server.calls)
     assert first["response_format"]["json_schema"]["schema"] == question().prompt.schema
     assert first["messages"][:-1] == second["messages"][:-1]
     assert first["messages"][-1] != second["messages"][-1]
@@ -110,30 +115,42 @@ def test_a_rerun_costs_nothing_and_another_model_shares_no_reply(lm_server, conn
     assert lm.ask([question(), question()]) == answers
     assert (len(lm_server.calls), usage.calls, usage.cached, usage.prompt_tokens) == (1, 0, 2, 0)
     connect("#large")[0].ask([question()])
-    assert [body["model"] for body in lm_server.bodies] == ["small", "large"]
+    assert [call.body["model"] for call in lm_server.calls] == ["small", "large"]
 
 
-def test_a_cache_that_the_first_release_wrote_still_answers(tmp_path):
-    key = bytes.fromhex("966bd70be2321a93ac18bc42c1a027832a9e1e874052f76b6090102bc1d0590b")
-    reply = (
-        rb'{"text":"{\"tea\": 1}","cut_off":false,'
-        rb'"prompt_tokens":1,"completion_tokens":2,"refusal":""}'
-    )
-    with closing(sqlite3.connect(tmp_path / "replies-v1.sqlite")) as database, database:
+def first_release_cache(folder, texts):
+    with closing(sqlite3.connect(folder / "replies-v1.sqlite")) as database, database:
         columns = "key BLOB PRIMARY KEY, reply BLOB NOT NULL, users TEXT NOT NULL"
         database.execute(f"CREATE TABLE replies ({columns})")
-        database.execute("INSERT INTO replies VALUES (?, ?, ?)", (key, reply, '["ann"]'))
+        for key, text in texts.items():
+            reply = {"text": text, "cut_off": False, "prompt_tokens": 1, "completion_tokens": 2}
+            row = (bytes.fromhex(key), json.dumps(reply | {"refusal": ""}).encode(), '["ann"]')
+            database.execute("INSERT INTO replies VALUES (?, ?, ?)", row)
+
+
+@pytest.mark.parametrize(
+    ("texts", "tea", "calls"),
+    [
+        ({FIRST_TRY: '{"tea": 1}'}, 1, 0),
+        ({FIRST_TRY: "", SECOND_TRY: '{"tea": 2}'}, 2, 0),
+        ({FIRST_TRY: "", SECOND_TRY: ""}, 3, 1),
+    ],
+)
+def test_the_first_releases_cache_serves_its_valid_replies_alone(tmp_path, texts, tea, calls):
+    first_release_cache(tmp_path, texts)
     prompt = Prompt("rank", ({"role": "user", "content": "Tea?"},), {"type": "object"}, 9, 0.0, 7)
-    model = scripted_model(tmp_path)
-    assert model.charged_to(Account()).ask([Question(prompt, ("ann",))]) == [{"tea": 1}]
-    assert not model.backend.calls
+    model = scripted_model(tmp_path, lambda call: {"tea": 3})
+    for _ in range(2):
+        assert model.charged_to(Account()).ask([Question(prompt, ("ann",))]) == [{"tea": tea}]
+    assert len(model.backend.calls) == calls
 
 
-def test_answers_that_are_given_up_hold_none_of_the_budget(tmp_path):
-    account = Account(Budget(calls=3))
+def test_answers_that_are_given_up_hold_only_what_they_spent(tmp_path):
+    account = Account(Budget(calls=3), charges_cached=False)
     lm, questions = scripted_model(tmp_path).charged_to(account), [*map(question, "abc")]
     with closing(lm.answers(questions)) as answers:
         next(answers)
+    assert account.calls == 1
     assert None not in lm.ask(questions)
     assert (account.calls, account.by_purpose["rank"].calls) == (3, 3)
 
@@ -166,30 +183,18 @@ def test_a_reply_is_cached_and_handed_on_while_another_is_awaited(lm_server, con
 
 def test_a_question_does_not_wait_behind_the_whole_of_an_earlier_batch(lm_server, connect):
     lm, _ = connect(concurrency=1)
-    go_on = threading.Event()
-    lm_server.script = lambda call: None if "first" in call.data or go_on.wait(30) else Http(400)
-    batch = lm.answers([question("first"), *(question(str(n)) for n in range(5))])
-    next(batch)
-    pool = lm._backend._threads
-    submit = pool.submit
-    pool.submit = lambda *call: (submit(*call), "urgent" in repr(call) and go_on.set())
-    lm.ask([question("urgent")])
-    list(batch)
-    assert ["urgent" in call.data for call in lm_server.calls].index(True) <= 2
-
-
-def test_retry_after_is_honoured(lm_server, connect):
-    times = []
+    slots = lm._backend._slots
 
     def script(call):
-        times.append(time.monotonic())
-        return Http(429, headers=[("Retry-After", "0.3")]) if len(times) == 1 else None
+        while "held" in call.data and not slots._waiters:
+            time.sleep(0.01)
 
     lm_server.script = script
-    assert connect()[0].ask([question()]) != [None]
-    assert times[1] - times[0] >= 0.3
-    dated = format_datetime(datetime.now(UTC) + timedelta(hours=1), usegmt=True)
-    assert 3000 < _retry_after(SimpleNamespace(headers={"Retry-After": dated})) <= 3600
+    batch = lm.answers([*map(question, ("first", "held", "a", "b", "c"))])
+    next(batch)
+    lm.ask([question("urgent")])
+    list(batch)
+    assert ["urgent" in call.data for call in lm_server.calls].index(True) == 2
 
 
 def test_an_outage_is_no_failure_and_what_came_before_it_is_kept(lm_server, connect):
@@ -199,34 +204,74 @@ def test_an_outage_is_no_failure_and_what_came_before_it_is_kept(lm_server, conn
         lm.ask([question("early"), question("late")])
     lm_server.script = None
     assert None not in lm.ask([question("early"), question("late")])
-    assert (usage.calls, usage.cached, usage.failures) == (2, 1, 0)
+    assert (usage.calls, usage.cached, usage.failures) == (len(lm_server.calls), 1, 0)
 
 
 @pytest.mark.parametrize(
-    "poison", [lambda: Http(500), pytest.param(lambda: time.sleep(4), marks=pytest.mark.slow)]
+    "poison", [Http(500), pytest.param(Http(200, drips=True), marks=pytest.mark.slow)]
 )
-def test_a_prompt_that_breaks_or_hangs_a_healthy_server_blocks_no_other(lm_server, connect, poison):
-    lm, usage = connect()
-    lm_server.script = lambda call: poison() if "poison" in call.data else None
-    assert lm.ask([question("fine")]) != [None]
-    impatient, usage = connect(timeout=2)
-    assert [a is None for a in impatient.ask([question("poison"), question("fine")])] == [
-        True,
-        False,
-    ]
+def test_a_prompt_that_breaks_or_holds_a_healthy_server_blocks_no_other(lm_server, connect, poison):
+    lm_server.script = lambda call: poison if "poison" in call.data else None
+    lm, usage = connect(timeout=2)
+    assert [a is None for a in lm.ask([question("poison"), question("fine")])] == [True, False]
     assert usage.failures == 1
 
 
-def test_a_wrong_key_or_model_fails_at_start_up(lm_server, connect, monkeypatch):
-    with pytest.raises(InputError, match=r"no model 'huge'.*small"):
-        connect("#huge")
-    lm_server.key = "right"
-    monkeypatch.setenv("LM_KEY", "wrong-key")
-    with pytest.raises(InputError, match=r"401.*LM_KEY") as refusal:
-        connect()
-    assert "wrong-key" not in str(refusal.value)
-    monkeypatch.setenv("LM_KEY", "right\n")
-    assert connect()[0].name == "small"
+def test_a_server_that_refuses_every_prompt_stops_a_replay_early(lm_server, connect):
+    lm_server.script = lambda call: Http(400, "unknown field")
+    with pytest.raises(LmUnavailableError, match=r"holds no user's data.*unknown field"):
+        connect(concurrency=1)[0].ask([question(str(n)) for n in range(500)])
+    assert len(lm_server.calls) < 500
+
+
+@pytest.mark.parametrize("bad", ["", Reply(GOOD, cut_off=True), "{}", Http(400), Http(503)])
+def test_a_worker_keeps_its_work_and_sends_only_a_test_until_the_model_recovers(
+    lm_server, open_lm, bad
+):
+    account, model = Account(keeps_work=True), open_lm()
+    lm, questions = model.charged_to(account), [question("private"), question("secret")]
+    lm_server.script = lambda call: bad
+    with pytest.raises(LmUnavailableError):
+        lm.ask(questions)
+    lm_server.calls.clear()
+    with pytest.raises(LmUnavailableError):
+        lm.ask(questions)
+    (test,) = lm_server.calls
+    assert not re.search("private|secret", test.data + model.standing.outage.cause)
+    lm_server.script = None
+    assert None not in lm.ask(questions)
+    assert (model.standing.outage, account.by_purpose["rank"].failures) == (None, 0)
+
+
+def test_a_worker_gives_up_a_question_only_if_it_fails_after_the_model_has_passed(
+    lm_server, connect, caplog
+):
+    lm, usage = connect(account=Account(keeps_work=True))
+    lm_server.script = lambda call: "" if len(lm_server.calls) <= 2 else None
+    assert lm.ask([question("unlucky")]) != [None]
+    lm_server.script = lambda call: "" if "poison" in call.data else None
+    assert (lm.ask([question("poison")]), usage.failures) == ([None], 1)
+    assert "is given up" in caplog.text
+
+
+@pytest.mark.parametrize("status", [429, 500, 503])
+@pytest.mark.parametrize("keeps_work", [False, True])
+def test_failed_requests_count_against_the_budget(lm_server, connect, status, keeps_work):
+    account = Account(Budget(calls=20), keeps_work=keeps_work)
+    lm, usage = connect(account=account, concurrency=1)
+    lm_server.script = lambda call: None if len(lm_server.calls) % 6 else Http(status)
+    for batch in range(8):
+        lm.ask([question(f"{batch} {n}") for n in range(8)])
+    assert len(lm_server.requests) == usage.calls == account.calls == 20
+
+
+def test_a_refused_connection_costs_nothing(open_lm):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        model = open_lm("#small", url=f"http://127.0.0.1:{closed.getsockname()[1]}/openai/v1")
+        with pytest.raises(LmUnavailableError, match="no answer"):
+            model.charged_to(account := Account(Budget(calls=2))).ask([question()])
+    assert (account.calls, account.tokens) == (0, 0)
 
 
 @pytest.mark.parametrize("budget", [Budget(calls=3), Budget(tokens=400)])

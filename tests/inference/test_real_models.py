@@ -6,20 +6,25 @@ import pytest
 from broker import free_port
 from builders import event, shelf, write_rows
 from fakes import WordEncoder
-from msgspec.structs import replace
 from small_lm import serving
 
-from tidemem.inference.asking import Account
-from tidemem.inference.models import open_model
+from tidemem.inference.account import Account
+from tidemem.inference.models import Limits, Models, open_model
+from tidemem.operators.lm.known_answers import check_models
 from tidemem.operators.lm.prompting import shapes
 from tidemem.operators.lm.prompting.page import Page
 from tidemem.schemas.errors import InputError
+from tidemem.schemas.methods import method_named
 from tidemem.schemas.settings import Settings
 
 pytestmark = pytest.mark.slow
 
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-def test_each_method_on_a_real_llama_cpp_server(tidemem, tmp_path, monkeypatch):
+
+def test_a_real_llama_cpp_server_writes_and_a_model_in_this_process_ranks(
+    tidemem, tmp_path, monkeypatch
+):
     monkeypatch.setattr(
         "tidemem.cli.commands.replay.run.SentenceEncoder", lambda name: WordEncoder()
     )
@@ -35,52 +40,65 @@ def test_each_method_on_a_real_llama_cpp_server(tidemem, tmp_path, monkeypatch):
         code, _, err = tidemem(*command)
         assert (code, "401" in err) == (2, True)
         monkeypatch.setenv("TIDEMEM_LM_API_KEY", "key")
+        served = open_model(url, "TIDEMEM_LM_API_KEY", tmp_path, Limits()).examiner(Account())
+        page = Page(Settings())
+        likelihood, yes_or_no = served.ask([page.likelihood_of(["Tea"]), page.yes_or_no()])
+        assert likelihood is None  # it gives no log-probabilities of a prompt
+        assert max(yes_or_no["logprobs"]) < 0
         code, out, err = tidemem(
-            *(*command, "--systems=memrec,atomrec,steam,tidemem", "--users=1", "--warm-up=2"),
+            *(*command, "--systems=memrec,atomrec,tidemem", "--users=1", "--warm-up=2"),
+            *("--rank-lm", SMALL),
             *(f"--set={change}" for change in (*small, "calls_per_event=1", "evolve_from=0")),
             *("--out", tmp_path / "run", "--json"),
         )
     assert code == 0, err
     results = json.loads(out)
     assert {name: set(usage) for name, usage in results["lm_usage"].items()} == {
-        "memrec": {"synthesize", "propagate", "rank"},
-        "atomrec": {"construct", "link", "evolve", "condense", "rank"},
-        "steam": {"rank", "reflect"},
+        "memrec": {"synthesize", "propagate", "likelihood"},
+        "atomrec": {"construct", "link", "evolve", "condense", "likelihood"},
         "tidemem": {"interest"},
     }
     assert results["lm"]["failures"] == 0 < results["lm"]["completion_tokens"]
     assert {system["hr@3"] for system in results["systems"].values()} == {1}
+    assert results["lm_check"]["scoring"] == {"rank": "likelihood"}
     assert "SmolLM2" in results["memory"]["writer"]
 
 
-def test_transformers_follows_the_schema_in_a_padded_batch(tmp_path):
-    def question(*interests):
+def test_transformers_writes_and_weighs_in_a_batch_as_it_would_alone(tmp_path, monkeypatch):
+    def question(most, *interests):
         page = Page(Settings())
         page.add("Interests", interests)
-        schema = shapes.record(summary=shapes.text(40), pick=shapes.one_of(["n7", "n9"]))
+        schema = shapes.record(summary=shapes.text(most), pick=shapes.one_of(["n7", "n9"]))
         return page.question("summarize", schema)
 
-    account = Account()
-    model = open_model("HuggingFaceTB/SmolLM2-135M-Instruct", "", tmp_path, 1, 1)
-    short, long = question("Drinks tea."), question(*["Plays the guitar loudly."] * 4)
-    first, second = model.charged_to(account).ask([short, long])
-    assert {first["pick"], second["pick"]} <= {"n7", "n9"}
-    assert account.by_purpose["summarize"].invalid == 0
-    ((alone,),) = map(dict.values, model.backend.complete([short.prompt]))
-    assert json.loads(alone.text)["pick"] == first["pick"]
-    assert json.loads(alone.text)["summary"].strip() == first["summary"]
-    (refused,) = model.backend.complete([replace(short.prompt, max_tokens=9000)])
-    assert "does not fit" in refused[0].refusal
+    # In bfloat16, what shares a batch can change a close choice.
+    monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: False)
+    model = open_model(SMALL, "", tmp_path, Limits())
+    lm = model.examiner(account := Account())
+    ends_first, padded = question(4, *["Plays the guitar loudly."] * 4), question(30, "Drinks tea.")
+    first, second, overlong = lm.ask([ends_first, padded, question(20_000)])
+    assert (first["pick"] in ("n7", "n9"), overlong) == (True, None)
+    assert "does not fit" in account.last_fault
+
+    page = Page(Settings())
+    titles = ["Tea", "A much longer title of many words"]
+    (together,) = lm.ask([page.likelihood_of(titles)])
+    model.backend._model.set_attn_implementation("sdpa")
+    assert lm.ask([padded]) == [second]
+    alone = [reply["logprobs"][0] for reply in lm.ask([page.likelihood_of([t]) for t in titles])]
+    assert together["logprobs"] == pytest.approx(alone, abs=0.01)
 
 
 def test_a_folder_with_no_language_model_fails_with_the_cure(tmp_path):
     with pytest.raises(InputError, match="cannot load the language model"):
-        open_model(str(tmp_path), "", tmp_path, 1, 1)
+        open_model(str(tmp_path), "", tmp_path, Limits())
 
 
 @pytest.mark.gpu
 def test_vllm_follows_the_schema(tmp_path):
     pytest.importorskip("vllm", reason="needs a CUDA device and the vllm extra")
-    model = open_model("vllm:HuggingFaceTB/SmolLM2-135M-Instruct", "", tmp_path, 1, 1)
+    model = open_model(f"vllm:{SMALL}", "", tmp_path, Limits(gpu_share=0.2, context=2048))
     question = Page(Settings()).question("summarize", shapes.record(pick=shapes.one_of(["n7"])))
     assert model.charged_to(Account()).ask([question]) == [{"pick": "n7"}]
+    verdict = check_models(Models(model), [method_named("plain-llm")], Settings(), Account())
+    assert verdict.scoring == {"memory": "likelihood"}

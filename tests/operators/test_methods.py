@@ -9,7 +9,8 @@ from msgspec import UNSET
 from msgspec.structs import replace
 from scripted_lm import Call, scripted
 
-from tidemem.inference.lm import LmUnavailableError, Reply
+from tidemem.inference.lm import CopiedExampleError, LmUnavailableError, Reply
+from tidemem.operators.lm.prompting import shapes
 from tidemem.operators.lm.prompting.page import Line, Page
 from tidemem.schemas.messages import Reflection
 from tidemem.schemas.methods import PRESETS, VARIANTS, method_named
@@ -20,6 +21,7 @@ from tidemem.schemas.tables import NoteKind, Relation, Table
 from tidemem.streams.stage import Topic
 
 PAPERS = ("memrec", "atomrec", "steam")
+WRITING = ("interest", "propagate", "construct", "reflect")
 VISITS = [
     event(user, item, day)
     for day, (user, item) in enumerate(
@@ -131,6 +133,32 @@ def test_a_review_that_gives_orders_touches_no_node_outside_its_call(start, name
     for call in shown:
         assert "n9" not in call.labelled("n")
         assert not re.search(r"<\||\[INST", call.data)
+
+
+@pytest.mark.parametrize("name", ["tidemem", *PAPERS])
+def test_a_copied_example_is_asked_again_without_it_and_never_stored(start, name):
+    def copies(call):
+        if len(call.messages) == 2 or call.purpose not in WRITING:
+            return None
+        example = json.loads(call.messages[2]["content"]) | {"interest": "new"}
+        return {key: example[key] for key in call.schema["properties"]}
+
+    pipeline = start(name, "calls_per_event=1", "propagate_to=0", script=copies)
+    written = [n.text for n in pipeline.view.memory.notes.values() if n.writer == "scripted"]
+    assert {"tea"} <= set(written) <= {"tea", "bike"}
+    assert "worked example" in pipeline.account.last_fault
+
+
+def test_the_examples_words_are_no_copy_where_the_data_has_them():
+    def check(item):
+        page = Page(Settings())
+        page.add("Items", [item])
+        asked = page.question("summarize", shapes.record(summary=shapes.text(50)))
+        asked.check({"summary": "Campers who like light gear."})
+
+    check("Light camping gear")
+    with pytest.raises(CopiedExampleError):
+        check("Red lipstick")
 
 
 def test_with_the_model_down_requests_are_answered_and_work_waits(start):
@@ -278,7 +306,9 @@ def test_a_prompt_is_packed_to_its_budget_and_offers_only_what_it_shows():
 
 
 def test_every_worked_example_is_json_and_every_preset_is_valid():
-    assert all(isinstance(json.loads(t.reply), dict) for t in built_in_prompts().values())
+    assert all(
+        isinstance(json.loads(t.reply), dict) for t in built_in_prompts().values() if t.example
+    )
     names = [f"{preset}:{variant}" for preset in PRESETS for variant in VARIANTS[preset]]
     assert (
         len({replace(method_named(name), name="") for name in [*names, *PRESETS]}) == len(names) + 5

@@ -4,7 +4,7 @@ import pytest
 from fakes import WordEncoder
 from scripted_lm import scripted_model
 
-from tidemem.inference.asking import Account
+from tidemem.inference.account import Account
 from tidemem.operators.lm.prompting import shapes
 from tidemem.operators.lm.prompting.page import Page
 from tidemem.schemas.errors import InputError
@@ -51,4 +51,4 @@ def test_answers_are_awaited_without_the_view_and_stop_at_an_erasure(tmp_path):
     questions = [Page(Settings()).question(p, schema) for p in ("interest", "rank", "summarize")]
     with pytest.raises(OvertakenError):
         asyncio.run(shared.run(work))
-    assert (is_away, account.calls) == ([True, False, True], 0)
+    assert (is_away, account.calls) == ([True, False, True], 2)

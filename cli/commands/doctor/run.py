@@ -11,12 +11,18 @@ from rich.text import Text
 
 from tidemem.cli.display.terminal import plain, show, show_json
 from tidemem.cli.resources.cluster import connection_of
+from tidemem.inference.account import Account
 from tidemem.inference.cache import cache_folder
-from tidemem.inference.probe import probe_cache, probe_devices, probe_encoder, probe_lm
+from tidemem.inference.lm import LmUnavailableError
+from tidemem.inference.models import Limits, Models, is_url, open_model
+from tidemem.inference.probe import probe_cache, probe_devices, probe_encoder, probe_local_lm
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.findings import Finding
+from tidemem.schemas.methods import method_named
+from tidemem.schemas.settings import Settings
 from tidemem.state.index.probe import probe_index
 
+_CALL_SECONDS = 120
 _STYLES = {"ok": "green", "note": "yellow", "problem": "bold red"}
 
 
@@ -53,7 +59,26 @@ def _findings(arguments: Namespace) -> Iterator[tuple[str, Finding]]:
         else:
             yield "broker", _checked(lambda: asyncio.run(probe_broker(connection)))
     if arguments.lm is not None:
-        yield "lm", _checked(lambda: probe_lm(arguments.lm, has_cuda=has_cuda))
+        yield "lm", _checked(lambda: _probe_lm(arguments.lm, has_cuda=has_cuda))
+
+
+def _probe_lm(where: str, *, has_cuda: bool) -> Finding:
+    """Put a run's own check to a server. One that can write and not rank still serves `tidemem`."""
+    if not is_url(where):
+        return probe_local_lm(where, has_cuda=has_cuda)
+    # Operators need FAISS, which may be what is broken.
+    try:
+        from tidemem.operators.lm.known_answers import check_models
+    except (ImportError, OSError) as error:
+        return Finding("problem", f"Not checked: {error}. Mend the above first.")
+    model = open_model(where, "TIDEMEM_LM_API_KEY", cache_folder(), Limits(timeout=_CALL_SECONDS))
+    check_models(Models(model), [method_named("tidemem")], Settings(), Account())
+    found = f"{model.backend.name} at {model.backend.source} writes notes"
+    try:
+        verdict = check_models(Models(model), [method_named("plain-llm")], Settings(), Account())
+    except LmUnavailableError as error:
+        return Finding("note", f"{found}, so it serves the tidemem method alone: {error}")
+    return Finding("ok", " ".join([f"{found}, and ranks known answers.", *verdict.remarks]))
 
 
 def _checked(probe: Callable[[], Finding]) -> Finding:

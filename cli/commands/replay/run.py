@@ -14,9 +14,11 @@ from tidemem.cli.resources.cluster import with_cluster
 from tidemem.cli.resources.datasets import dataset_of
 from tidemem.cli.resources.models import models_of
 from tidemem.cli.resources.workers import private_deployment
+from tidemem.inference.account import Account
 from tidemem.inference.cache import CachedEncoder, cache_folder
 from tidemem.inference.encoder import SentenceEncoder
 from tidemem.inference.models import Models
+from tidemem.operators.lm.known_answers import check_models
 from tidemem.replay.drift.scenarios import Scenario
 from tidemem.replay.evaluation.options import Options
 from tidemem.replay.papers.estimate import estimate
@@ -96,6 +98,8 @@ def replay_files(
         check_destination(out, replace=replace)
     models = models_of(flags, cache_folder()) if flags else Models()
     options.check_models(has_lm=models.memory is not None)
+    methods, scoring = options.methods().values(), getattr(flags, "lm_scoring", None)
+    verdict = check_models(models, methods, settings, Account(options.budget), scoring)
     instructions = read_instructions(getattr(flags, "instructions", None))
     encoder = CachedEncoder(SentenceEncoder(settings.encoder), cache_folder())
     with (
@@ -103,9 +107,10 @@ def replay_files(
         open_log(progress) as dataset,
     ):
         # Told now, while the user can still stop and mend the files, or save their money.
-        warn(told := dataset.warnings())
+        warn(told := [*dataset.warnings(), *verdict.remarks])
         if models.memory:
-            costs = estimate(dataset, options, settings, judged=models.judge is not None).values()
+            way = (models.rank or models.memory).standing.scoring
+            costs = estimate(dataset, options, settings, way, judged=bool(models.judge)).values()
             most = min(sum(cost.calls for cost in costs), options.budget.calls or 2**63)
             progress(f"Expect up to {most:,} calls; --users and --budget make fewer", None)
         deploy = checkpoints = None
@@ -115,7 +120,7 @@ def replay_files(
             checkpoints = Checkpoints(out, resume=flags.resume, warn=lambda text: warn([text]))
         with _resumable(checkpoints):
             given = (dataset, options, settings, encoder, progress)
-            done = replay(*given, deploy, models, instructions, checkpoints)
+            done = replay(*given, deploy, models, instructions, checkpoints, verdict=verdict)
             if out:
                 progress("Saving the run", None)
                 save_run(out, done, dataset, replace=replace)
@@ -141,5 +146,6 @@ def _dry_run(arguments: Namespace, options: Options, settings: Settings) -> None
         dataset_of(arguments, progress) as dataset,
     ):
         warn(dataset.warnings())
-        costs = estimate(dataset, options, settings, judged=bool(getattr(arguments, "judge", None)))
+        judged = bool(getattr(arguments, "judge", None))
+        costs = estimate(dataset, options, settings, arguments.lm_scoring, judged=judged)
     show_estimate(costs, as_json=arguments.json)

@@ -6,7 +6,7 @@ from argparse import Namespace
 from tidemem.cli.display.terminal import progress_bar, warn
 from tidemem.cli.resources.datasets import dataset_of
 from tidemem.cli.resources.models import models_of
-from tidemem.inference.asking import Account
+from tidemem.inference.account import Account
 from tidemem.inference.cache import cache_folder
 from tidemem.replay.papers.rule_writing import write_rules
 from tidemem.schemas.errors import InputError

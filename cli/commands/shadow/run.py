@@ -19,8 +19,10 @@ from tidemem.cli.display.shadow import report, rolling_display
 from tidemem.cli.display.terminal import console_for, plain, show, show_json, warn
 from tidemem.cli.resources.cluster import connection_of
 from tidemem.cli.resources.models import models_of
+from tidemem.inference.account import Account
 from tidemem.inference.cache import CachedEncoder, cache_folder
 from tidemem.inference.encoder import Encoder, SentenceEncoder
+from tidemem.operators.lm.known_answers import check_models
 from tidemem.replay.runs.saved_run import SavedRows, open_rows
 from tidemem.replay.shadowing.feed import Feed, Gate
 from tidemem.replay.shadowing.results import ShadowNode, ShadowResults, results_of
@@ -71,7 +73,11 @@ def run(arguments: Namespace) -> None:
 
     def build() -> Shadow:
         models = models_of(arguments, cache_folder())
-        together = SideBySide(systems, encoder, base.seed, models, arguments.budget)
+        methods = [settings.method for settings in systems.values() if settings]
+        budget = arguments.budget
+        verdict = check_models(models, methods, base, Account(budget), arguments.lm_scoring)
+        warn(verdict.remarks)
+        together = SideBySide(systems, encoder, base.seed, models, verdict.left_of(budget))
         shadow = Shadow(
             together, arguments.window, on_demand=arguments.on_demand, most=arguments.count
         )

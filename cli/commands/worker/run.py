@@ -9,24 +9,27 @@ import socket
 import sys
 import threading
 from argparse import Namespace
+from contextlib import AsyncExitStack
 from functools import partial
 
 from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
+from tidemem.cli.commands.worker.checking import begin_checking
 from tidemem.cli.commands.worker.logs import log_to_stderr
 from tidemem.cli.resources.cluster import connection_of
 from tidemem.cli.resources.models import models_of
-from tidemem.inference.asking import Account
+from tidemem.inference.account import Account
 from tidemem.inference.cache import CachedEncoder, cache_folder
 from tidemem.inference.encoder import SentenceEncoder
 from tidemem.inference.models import Models
+from tidemem.operators.lm.known_answers import check_models
 from tidemem.operators.notes.extractive import ExtractiveWriter
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.methods import method_named
 from tidemem.schemas.prompts import load_prompts
 from tidemem.schemas.rules import load_rules
-from tidemem.schemas.settings import Settings
+from tidemem.schemas.settings import Budget, Settings
 from tidemem.state.view import View
 from tidemem.streams.http.routes import bind, serving
 from tidemem.streams.kafka.cluster import open_cluster
@@ -36,6 +39,7 @@ from tidemem.streams.kafka.manifest import holds_memory
 from tidemem.streams.kafka.node import KafkaNode, Tools
 from tidemem.streams.kafka.replica import open_replica
 from tidemem.streams.kafka.sender import open_sender
+from tidemem.streams.kafka.spend import open_ledger
 from tidemem.streams.kafka.topics import ensure_topics
 from tidemem.streams.shared_view import SharedView
 
@@ -83,17 +87,24 @@ async def _work(
         (cached := CachedEncoder(encoder, cache)).check()
         if settings.recommend_after_events and not await holds_memory(cluster):
             await asyncio.to_thread(encoder.encode, [""])  # a new memory will need it at once
-        account = Account(arguments.budget, charges_cached=False)
+        account = Account(arguments.budget, charges_cached=False, keeps_work=True)
         tools = Tools(cached, encoder, ExtractiveWriter(), lms, account, cache)
         log.info(
             "Topics %s*, %d partitions; %s method, %s encoder, %s rules, language model: %s",
             *(connection.prefix, manifest.partitions, settings.method.name, encoder.name),
-            *(settings.rules.name, " and ".join(lms.names().values()) or "none"),
+            *(settings.rules.name, _places(lms) or "none"),
         )
         async with (
             open_replica(cluster, SharedView(View(manifest.dimension))) as replica,
             open_sender(cluster) as sender,
+            AsyncExitStack() as more,
         ):
+            if lms.memory:
+                if arguments.budget != Budget():
+                    ledger = open_ledger(cluster, arguments.replicas)
+                    account.ledger = await more.enter_async_context(ledger)
+                asked = (lms, [settings.method], settings, account, arguments.lm_scoring)
+                await begin_checking(lms, account, partial(check_models, *asked))
             node = KafkaNode(
                 cluster,
                 replica,
@@ -106,6 +117,11 @@ async def _work(
             async with serving(node, listener, connection.config.http_token):
                 await node.run(stop)
     await limit
+
+
+def _places(lms: Models) -> str:
+    backends = (model.backend for model in lms.by_role().values())
+    return " and ".join(backend.name or backend.source for backend in backends)
 
 
 def _revised(arguments: Namespace, stored: Settings) -> Settings:

@@ -37,6 +37,10 @@ def whole(least: int, most: int) -> Json:
     return {"type": "integer", "minimum": least, "maximum": most}
 
 
+def logprobs(count: int) -> Json:
+    return record(logprobs=several({"type": "number"}, count, least=count))
+
+
 def longest(schema: Json) -> int:
     """In characters."""
     match schema["type"]:

@@ -1,8 +1,12 @@
+import threading
+
 import pytest
-from builders import event, shelf
-from live import eventually
+from builders import START, TOPICS, event, shelf
+from live import PATIENCE_SECONDS, eventually
 from scripted_lm import Http
 
+from tidemem.schemas.messages import Reflection
+from tidemem.schemas.tables import Event
 from tidemem.streams.kafka.status import read_status
 from tidemem.streams.stage import Topic
 
@@ -35,17 +39,63 @@ def test_with_the_server_down_recommendations_flow_and_the_work_completes_later(
 
     forgetful = stack.start()
     assert (forgetful.exit_code(), "add --lm" in forgetful.log) == (2, True)
-    lm_server.down = False
-    lm_server.script = lambda call: Http(503)
     second = stack.start("--lm", lm_server.url).ready()
-    eventually(lambda: "Memory work waits" in second.log)
+    assert ask("restarted").ranker == "fallback"
+    assert "no answer" in second.json("/ready")["memory_waits"]
+
+    lm_server.script, lm_server.down = lambda call: "", False
+    eventually(lambda: "it was empty" in second.json("/ready").get("memory_waits", ""))
+    eventually(lambda: "it was empty" in second.log)
+    assert (second.metric("lm_up"), stack.run(read_status(stack.cluster)).memory_backlog) == (0, 1)
     lm_server.script = None
     stack.runtime.drain()
     (note,) = second.json("/users/ann/memory")["notes"]
     assert (note["kind"], note["writer"], note["text"]) == ("summary", "small", "tea")
     after = ask("after")
     assert (after.ranker, after.items[0].item_id) == ("lm", "tea5")
-    assert second.metric("lm_calls_total", purpose="propagate") == 1
+    assert (second.metric("lm_up"), second.metric("lm_failures_total", purpose="propagate")) == (
+        1,
+        0,
+    )
+
+
+def test_a_budget_holds_across_failures_workers_and_restarts(stack, lm_server):
+    def spend(day):
+        stack.send([event(f"u{user}", f"{TOPICS[user % 6]}{user % 7}", day) for user in range(40)])
+        stack.runtime.drain()
+
+    lm_server.script = lambda call: None if len(lm_server.calls) % 6 else Http(500)
+    flags = ("--lm", lm_server.url, "--set=calls_per_event=1")
+    stack.create_topics().produce(Topic.ITEMS, shelf())
+    first, _ = (stack.start(*flags, "--budget=20") for _ in range(2))
+    stack.runtime.await_workers(2)
+    spend(0)
+    assert first.stop() == 0
+    stack.start(*flags, "--budget=20").ready()
+    spend(1)
+    assert 15 < len(lm_server.requests) <= 20
+    stack.verify()
+
+
+def test_a_backlog_is_asked_past_a_slow_call_and_committed_behind_it(stack, lm_server):
+    may_answer, users = threading.Event(), 200
+
+    def script(call):
+        if call is lm_server.calls[0]:
+            may_answer.wait(PATIENCE_SECONDS)
+
+    lm_server.script = script
+    stack.create_topics().produce(Topic.ITEMS, shelf())
+    for user in range(users):
+        cause = Reflection(Event(f"u{user}", "e", "tea0", START, None, 0), f"review {user}")
+        stack.runtime.send(Topic.REFLECTIONS, cause.event.user_id, cause)
+    stack.runtime.flush()
+    stack.start("--method=memrec", "--lm", lm_server.url, "--linger=1").ready()
+    eventually(lambda: len(lm_server.calls) > 64)  # a batch
+    assert stack.run(read_status(stack.cluster)).lag[Topic.REFLECTIONS].records == users
+    may_answer.set()
+    stack.runtime.drain()
+    assert len(lm_server.calls) == users
 
 
 def test_the_default_method_rewords_notes_on_two_workers_and_counts_each_event_once(

@@ -1,0 +1,58 @@
+"""A worker's check of its language models, which an outage must not keep it from starting."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+
+from tidemem.inference.account import Account
+from tidemem.inference.lm import LmSetupError, LmUnavailableError
+from tidemem.inference.models import Models
+from tidemem.operators.lm.known_answers import Verdict
+from tidemem.schemas.settings import Budget
+
+_PATIENCE_SECONDS = 5.0
+
+log = logging.getLogger(__name__)
+
+
+async def begin_checking(models: Models, account: Account, check: Callable[[], Verdict]) -> None:
+    """Keep the models out of use until they pass, and try until they do.
+
+    This waits briefly for the first try, so that a wrong key or name stops the worker.
+    """
+    standings = [model.standing for model in models.by_role().values()]
+    first_try: Future[None] = Future()
+
+    def until_passed() -> None:
+        while True:
+            try:
+                verdict = check()
+                break
+            except LmUnavailableError as error:
+                log.error("Memory work waits, and requests get the online ranker: %s", error)
+                pauses = [standing.suspend(str(error), None).pause for standing in standings]
+                if not first_try.done() and isinstance(error, LmSetupError):
+                    first_try.set_exception(error)
+                elif not first_try.done():
+                    first_try.set_result(None)
+                time.sleep(max(pauses))
+        for remark in verdict.remarks:
+            log.warning("%s", remark)
+        if verdict.is_complete:
+            log.info("%s passed the check", " and ".join(models.names().values()))
+        else:
+            account.budget = Budget(0, 0)
+        for standing in standings:
+            standing.outage = None
+        if not first_try.done():
+            first_try.set_result(None)
+
+    for standing in standings:
+        standing.suspend("the language model is being checked", None)
+    threading.Thread(target=until_passed, name="lm-check", daemon=True).start()
+    with suppress(TimeoutError):
+        await asyncio.to_thread(first_try.result, _PATIENCE_SECONDS)

@@ -1,0 +1,1 @@
+"""Where a language model runs: behind a server, or in this process."""

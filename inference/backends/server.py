@@ -1,0 +1,192 @@
+"""A model behind an OpenAI-compatible server: vLLM, llama.cpp, Ollama, OpenAI or Azure."""
+
+import asyncio
+import threading
+import weakref
+from collections import deque
+from collections.abc import Generator, Sequence
+from queue import SimpleQueue
+
+import msgspec
+import openai
+from msgspec import Struct
+
+from tidemem.inference.backends.completions import reply_to
+from tidemem.inference.backends.dialect import QUIRKS, Quirk, quirks_in, request_of
+from tidemem.inference.backends.endpoint import Endpoint, OverBudgetError
+from tidemem.inference.lm import LmSetupError, LmUnavailableError, Meter, Prompt, Reply
+
+_LONGEST_WAIT_SECONDS = 120  # on a `Retry-After`, as in the package; a longer one is an outage
+_LISTING_SECONDS = 30.0
+_MAYBE_THE_PROMPT = (400, 413, 422, 500)
+_NO_SUCH_ROUTE = (404, 405, 501)
+_ABOUT_US = (401, 403, 404)
+
+
+class _Model(Struct):
+    id: str
+
+
+class _Models(Struct):
+    data: list[_Model]
+
+
+class Server:
+    """`URL#MODEL` picks one of several models. Calls run on an event loop of their own."""
+
+    def __init__(
+        self, address: str, key: str, key_variable: str, concurrency: int, timeout: float
+    ) -> None:
+        base, _, wanted = address.partition("#")
+        self._endpoint = endpoint = Endpoint(base, key, key_variable)
+        self.source, self.name = endpoint.url, endpoint.deployment or wanted
+        self._is_named = bool(endpoint.deployment or (wanted and not endpoint.lists_its_names))
+        self._key, self._key_variable = key, key_variable
+        self._concurrency, self._timeout = concurrency, timeout
+        self._quirks: frozenset[Quirk] = frozenset()
+        self._slots = asyncio.Semaphore(concurrency)
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=_run, args=(self._loop,), name="lm", daemon=True).start()
+        weakref.finalize(self, _close, endpoint, self._loop)
+
+    @property
+    def adjustments(self) -> list[str]:
+        return [quirk.change for quirk in QUIRKS if quirk in self._quirks]
+
+    def connect(self) -> None:
+        if not self._is_named:
+            self.name = asyncio.run_coroutine_threadsafe(self._choose(), self._loop).result()
+            self._is_named = True
+
+    def complete(
+        self, prompts: Sequence[Prompt], meters: Sequence[Meter]
+    ) -> Generator[dict[int, Reply], None, None]:
+        waiting = deque(range(len(prompts)))
+        arrived: SimpleQueue[tuple[int, Reply] | None] = SimpleQueue()
+        failures: list[Exception] = []
+
+        async def take_turns() -> None:
+            """A slot is asked for one call at a time, so a ranking waits behind no whole batch."""
+            while waiting:
+                at = waiting.popleft()
+                try:
+                    async with self._slots:
+                        if not failures:
+                            arrived.put((at, await self._reply(prompts[at], meters[at])))
+                except Exception as error:  # raised after the replies under way, which are paid for
+                    failures.append(error)
+                    waiting.clear()
+
+        async def run_all() -> None:
+            await asyncio.gather(*(take_turns() for _ in prompts[: self._concurrency]))
+            arrived.put(None)
+
+        running = asyncio.run_coroutine_threadsafe(run_all(), self._loop)
+        try:
+            is_over = False
+            while not is_over:
+                outcomes = [arrived.get() for _ in range(arrived.qsize() or 1)]
+                is_over = outcomes[-1] is None
+                if replies := dict(filter(None, outcomes)):
+                    yield replies
+        finally:
+            running.cancel()
+        if failures:
+            raise failures[0]
+
+    async def _reply(self, prompt: Prompt, meter: Meter) -> Reply:
+        """A failure that this prompt alone could have caused is a refusal; another is raised."""
+        await self._keep_quiet()
+        quirks = self._quirks
+        while True:
+            try:
+                async with asyncio.timeout(self._timeout):
+                    answer = await self._endpoint.post(
+                        *request_of(prompt, self.name, quirks), meter
+                    )
+            except TimeoutError:
+                if self._endpoint.quiet_seconds:
+                    raise self._unavailable("its Retry-After outlasts --lm-timeout") from None
+                return Reply("", refusal=f"no whole answer came in {self._timeout:g} s")
+            except OverBudgetError as error:
+                return Reply("", refusal=str(error) or "the budget is spent")
+            except openai.APIError as error:
+                status = getattr(error, "status_code", None)
+                lacks_route = prompt.continuations and status in _NO_SUCH_ROUTE
+                if status not in _MAYBE_THE_PROMPT and not lacks_route:
+                    raise self._failed(error) from None
+                if learned := quirks_in(_text_of(error)) - quirks:
+                    quirks |= learned
+                    continue
+                return Reply("", refusal=self._cause(error))
+            self._quirks |= quirks  # only once they have worked
+            return reply_to(prompt, answer)
+
+    async def _keep_quiet(self) -> None:
+        while seconds := self._endpoint.quiet_seconds:
+            if seconds > _LONGEST_WAIT_SECONDS:
+                raise self._unavailable(f"it asks for no calls in the next {seconds:.0f} s")
+            await asyncio.sleep(seconds)
+
+    async def _choose(self) -> str:
+        wanted = self.name
+        await self._keep_quiet()
+        try:
+            async with asyncio.timeout(min(self._timeout, _LISTING_SECONDS)):
+                listed = msgspec.json.decode(await self._endpoint.get("models"), type=_Models)
+        except TimeoutError:
+            raise self._unavailable("its list of models did not come in time") from None
+        except openai.APIError as error:
+            if wanted and isinstance(error, openai.NotFoundError):
+                return wanted  # it lists no models, and the first call will tell
+            raise self._failed(error) from None
+        except msgspec.MsgspecError:
+            raise LmUnavailableError(f"{self.source} is not an OpenAI-compatible API") from None
+        served = [model.id for model in listed.data]
+        if not served:
+            raise self._unavailable("it has no model loaded")
+        if {wanted, f"{wanted}:latest"} & set(served) or (not wanted and len(served) == 1):
+            return wanted or served[0]
+        problem = f"has no model {wanted!r}" if wanted else f"has {len(served)} models"
+        raise LmSetupError(
+            f"{self.source} {problem}. Put #MODEL after the URL, with one of: "
+            f"{', '.join(served[:20])}"
+        )
+
+    def _failed(self, error: openai.APIError) -> LmUnavailableError:
+        if getattr(error, "status_code", None) not in _ABOUT_US:
+            return self._unavailable(self._cause(error))
+        return LmSetupError(
+            f"the language model at {self.source} failed: {self._cause(error)}. "
+            f"Check the URL, the model's name and {self._key_variable}."
+        )
+
+    def _unavailable(self, cause: str) -> LmUnavailableError:
+        return LmUnavailableError(
+            f"the language model at {self.source} failed: {cause}. "
+            "Check that it is up. Replies so far are cached, and will not be paid for again."
+        )
+
+    def _cause(self, error: openai.APIError) -> str:
+        cause = _text_of(error)
+        return (cause.replace(self._key, "***") if self._key else cause)[:200].strip()
+
+
+def _text_of(error: openai.APIError) -> str:
+    if isinstance(error, openai.APIStatusError):
+        said = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
+        return f"HTTP {error.status_code} {said or ''}"
+    return f"no answer ({error.__cause__ or error.message})"
+
+
+def _run(loop: asyncio.AbstractEventLoop) -> None:
+    loop.run_forever()
+    loop.close()
+
+
+def _close(endpoint: Endpoint, loop: asyncio.AbstractEventLoop) -> None:
+    """At exit, or when the server is no longer used, which its own thread may be the one to see."""
+    closing = asyncio.run_coroutine_threadsafe(endpoint.close(), loop)
+    closing.add_done_callback(lambda _: loop.call_soon_threadsafe(loop.stop))
+    if threading.current_thread() is threading.main_thread():
+        closing.result(_LISTING_SECONDS)

@@ -1,0 +1,171 @@
+"""Questions with known answers, put to each model before a run spends anything on it."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import partial
+from typing import get_args
+
+from msgspec.structs import replace
+
+from tidemem.inference.account import Account
+from tidemem.inference.asking import BudgetSpentError
+from tidemem.inference.lm import LmUnavailableError
+from tidemem.inference.models import Model, Models
+from tidemem.operators.lm.interests import interest_schema
+from tidemem.operators.lm.logprobs import Ballot, Candidate
+from tidemem.operators.lm.prompting.page import Line, Page
+from tidemem.operators.lm.ranking import RATINGS, grade
+from tidemem.schemas.methods import Method, Scoring
+from tidemem.schemas.settings import Budget, Settings
+
+_CANDIDATES = (
+    "Stainless steel frying pan (Cookware)",
+    "Acoustic guitar capo (Guitar Accessories)",
+    "Leather dog collar (Dog Supplies)",
+    "Organic jasmine green tea (Tea)",
+    "Wireless computer mouse (Computer Accessories)",
+    "Road bike inner tube (Bike Parts)",
+    "Matte red lipstick (Makeup)",
+    "Cotton baby blanket (Nursery)",
+    "Cork yoga block (Yoga)",
+    "Cordless hammer drill (Power Tools)",
+)
+# What each user had, by the place of the one candidate that fits it.
+_HISTORIES = {
+    3: ("Loose leaf oolong tea (Tea)", "Earl Grey tea bags (Tea)"),
+    5: ("Mountain bike chain (Bike Parts)", "Padded bike saddle (Bike Parts)"),
+    1: ("Bronze guitar strings (Guitar Accessories)", "Nylon guitar picks (Guitar Accessories)"),
+    8: ("Non-slip yoga mat (Yoga)", "Cotton yoga strap (Yoga)"),
+}
+_LEAST_RIGHT = 3  # which guessing reaches 4 times in 1,000
+_CURE = "Mend the server, or choose a larger instruction-tuned model."
+
+
+@dataclass(slots=True)
+class Verdict:
+    """What the models were found able to do, and what it cost to find out."""
+
+    scoring: dict[str, Scoring] = field(default_factory=dict)  # by the role of each that ranks
+    remarks: list[str] = field(default_factory=list)
+    calls: int = 0
+    tokens: int = 0
+    is_complete: bool = True
+
+    def by_logprobs(self) -> dict[str, str]:
+        """The ways that are not the papers' own."""
+        return {f"{role} scoring": way for role, way in self.scoring.items() if way != "scores"}
+
+    def left_of(self, budget: Budget) -> Budget:
+        """A model that has not passed gets nothing to spend."""
+        return budget.less(self.calls, self.tokens) if self.is_complete else Budget(0, 0)
+
+
+def check_models(
+    models: Models,
+    methods: Collection[Method],
+    settings: Settings,
+    account: Account,
+    scoring: Scoring | None = None,
+) -> Verdict:
+    """Check each model for what the methods ask of it, and set the way that it ranks.
+
+    That is `scoring`, or else the first way that passes. A model that fails is an error.
+    """
+    verdict, settings = Verdict(), replace(settings, method=Method())
+    ranking = [models.rank or models.memory] * any(method.ranker == "lm" for method in methods)
+    ranking += [models.memory] * any(method.memory == "atoms" for method in methods)
+    writing = [models.memory] * any(method.memory != "none" for method in methods)
+    checked: list[Model] = []
+    try:
+        for role, model in models.by_role().items():
+            if model not in checked:
+                checked.append(model)
+                model.backend.connect()
+                if model in writing:
+                    _check_writing(model, settings, account)
+                if model in ranking:
+                    verdict.remarks += _choose_scoring(model, settings, account, scoring)
+                if model is models.judge:
+                    _check_judging(model, settings, account)
+                name, changes = model.backend.name, model.backend.adjustments
+                verdict.remarks += [f"For {name}, {change}." for change in changes]
+            if model in ranking:
+                verdict.scoring[role] = model.standing.scoring
+    except BudgetSpentError:
+        verdict.is_complete = False
+        verdict.remarks.append("--budget ran out while the models were checked, so none is used.")
+    verdict.calls, verdict.tokens = account.calls, account.tokens
+    return verdict
+
+
+def _check_writing(model: Model, settings: Settings, account: Account) -> None:
+    """Pass a model at its first valid note that names something of the items that it was shown."""
+    built_in = replace(settings, prompts={})  # a user's prompt may ask for another language
+    fault = ""
+    for history in list(_HISTORIES.values())[:2]:
+        page = Page(built_in)
+        page.add("Items", history)
+        question = page.question("interest", interest_schema(settings.method))
+        (reply,) = model.examiner(account).ask([question])
+        if reply and _words(" ".join([reply["text"], *reply["keywords"]])) & _words(str(history)):
+            return
+        fault = f"it wrote {reply['text']!r} of {history[0]!r}" if reply else account.last_fault
+    raise LmUnavailableError(f"{_where(model)} cannot write a note: {fault}. {_CURE}")
+
+
+def _choose_scoring(
+    model: Model, settings: Settings, account: Account, wanted: Scoring | None
+) -> list[str]:
+    """Set the first way that passes. If others failed before it, return a remark that says so."""
+    candidates = [Candidate(title, Line(title, title)) for title in _CANDIDATES]
+    ballots = [
+        Ballot("", candidates, partial(Page.add, heading="Had lately", texts=history))
+        for history in _HISTORIES.values()
+    ]
+    failed: list[str] = []
+    for way in [wanted] if wanted else get_args(Scoring):
+        rankings = grade(ballots, settings, model.examiner(account), way)
+        right = sum(
+            all(other.score < graded[at].score for other in graded if other is not graded[at])
+            for at, graded in zip(_HISTORIES, rankings, strict=True)
+            if graded
+        )
+        outcome = f"by {way}, {right} of {len(ballots)} were right"
+        if right >= _LEAST_RIGHT:
+            model.standing.scoring = way
+            remark = (
+                f"{model.backend.name} ranks by {way}, not by the papers' generated scores, and "
+                f"gives no reasons. On known answers: {'; '.join([*failed, outcome])}."
+            )
+            return [remark] if way != "scores" else []
+        failed.append(f"{outcome} ({account.last_fault})" if None in rankings else outcome)
+    raise LmUnavailableError(
+        f"{_where(model)} cannot rank questions with known answers: {'; '.join(failed)}. {_CURE} "
+        "A small one can rank by likelihood if it runs in this process or on vLLM."
+    )
+
+
+def _check_judging(model: Model, settings: Settings, account: Account) -> None:
+    """Pass a judge that rates a true reason above a false one."""
+    questions = []
+    for reason in ("Another tea, like the oolong that you bought.", "Fits your mountain bike."):
+        page = Page(settings)
+        page.add("History", _HISTORIES[3])
+        page.add("Item", [_CANDIDATES[3]])
+        page.add("Reason", [reason])
+        questions.append(page.question("judge", RATINGS))
+    true, false = model.examiner(account).ask(questions)
+    if not (true and false and sum(true.values()) > sum(false.values())):
+        fault = (
+            "it rated a false one as highly as a true one" if true and false else account.last_fault
+        )
+        raise LmUnavailableError(f"{_where(model)} cannot judge reasons: {fault}. {_CURE}")
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[a-z]{3,}", text.lower()))
+
+
+def _where(model: Model) -> str:
+    return f"{model.backend.name} at {model.backend.source}"

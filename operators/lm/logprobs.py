@@ -1,0 +1,95 @@
+"""Scores from a model's log-probabilities, for one that cannot write scores of its own.
+
+Each candidate is weighed alone, so it has no position. It is weighed with what is known of the user
+and again with nothing, and its score is the difference, so its prior cancels out.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from tidemem.inference.lm import Json, LanguageModel, Question
+from tidemem.operators.lm.prompting.page import Line, Page
+from tidemem.schemas.settings import Settings
+
+_WEIGHED_AT_ONCE = 10
+_LOGPROB_PER_LOGIT = 4  # a whole title's log-probability moves by tens, which would round to 1
+
+
+class Candidate(NamedTuple):
+    title: str
+    line: Line[str]  # with its memory; the subject is its id
+
+
+class Ballot(NamedTuple):
+    """One ranking to make, as text."""
+
+    user_id: str
+    candidates: Sequence[Candidate]
+    brief: Callable[[Page], None]  # adds what is known of the user
+    with_reasons: bool = False
+
+
+def by_likelihood(
+    ballots: Sequence[Ballot], settings: Settings, lm: LanguageModel
+) -> list[list[float] | None]:
+    """Score each title by how much likelier the briefing makes it as the user's next item."""
+
+    def questions(ballot: Ballot) -> list[Question]:
+        told, blank = Page(settings, ballot.user_id), Page(settings, ballot.user_id)
+        ballot.brief(told)
+        titles = [candidate.title for candidate in ballot.candidates]
+        return [
+            page.likelihood_of(titles[first : first + _WEIGHED_AT_ONCE])
+            for first in range(0, len(titles), _WEIGHED_AT_ONCE)
+            for page in (told, blank)
+        ]
+
+    def gains(told: Json, blank: Json) -> list[float]:
+        pairs = zip(told["logprobs"], blank["logprobs"], strict=True)
+        return [(logprob - prior) / _LOGPROB_PER_LOGIT for logprob, prior in pairs]
+
+    return _scores([questions(ballot) for ballot in ballots], gains, lm)
+
+
+def by_yes_or_no(
+    ballots: Sequence[Ballot], settings: Settings, lm: LanguageModel
+) -> list[list[float] | None]:
+    """Score each candidate by how much the briefing raises the odds of "Yes" against "No"."""
+
+    def question(ballot: Ballot, candidate: Candidate, is_told: bool) -> Question:
+        page = Page(settings, ballot.user_id)
+        page.offer("Candidate", [candidate.line], last=True)
+        if is_told:
+            ballot.brief(page)
+        return page.yes_or_no()
+
+    def gains(told: Json, blank: Json) -> list[float]:
+        (yes, no), (prior_yes, prior_no) = told["logprobs"], blank["logprobs"]
+        return [(yes - no) - (prior_yes - prior_no)]
+
+    asked = [
+        [question(ballot, c, is_told) for c in ballot.candidates for is_told in (True, False)]
+        for ballot in ballots
+    ]
+    return _scores(asked, gains, lm)
+
+
+def _scores(
+    asked: Sequence[Sequence[Question]],
+    gains: Callable[[Json, Json], list[float]],
+    lm: LanguageModel,
+) -> list[list[float] | None]:
+    """From 0 to 1 for each ballot's candidates. Its questions are pairs, told and then blank."""
+    replies = iter(lm.ask([question for questions in asked for question in questions]))
+    scores: list[list[float] | None] = []
+    for questions in asked:
+        own = [reply for _ in questions if (reply := next(replies))]
+        if len(own) < len(questions):
+            scores.append(None)
+        else:
+            logits = (
+                gain for pair in zip(own[::2], own[1::2], strict=True) for gain in gains(*pair)
+            )
+            scores.append([(1 + math.tanh(logit / 2)) / 2 for logit in logits])
+    return scores

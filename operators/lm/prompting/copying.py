@@ -1,0 +1,64 @@
+"""Telling a reply that repeats the prompt's worked example, as a small model's often does."""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from tidemem.inference.lm import CopiedExampleError, Json
+from tidemem.schemas.prompts import Template
+
+_LEAST_SCORES, _LEAST_VALUES = 3, 8  # fewer agree by chance
+_STEM_LETTERS = 4  # "camp", "camping" and "campers" are one word
+# Words that any note may use.
+_COMMONPLACE = """likes wants buys bought owners users that their they this with from while also
+    after then part adds goes your and for the who its not"""
+
+
+def refuse_a_copy(reply: Json, schema: Json, template: Template, data: str) -> None:
+    """Raise if the reply says what the example says, and the data gives no ground for it."""
+    example, example_words = _example(template)
+    scores = tuple(leaf for leaf in example if type(leaf) is int)
+    written = list(_leaves(reply, schema))
+    numbers = tuple(leaf for leaf in written if isinstance(leaf, int))
+    is_ranking = "c1" in reply and len(scores) >= _LEAST_SCORES
+    if is_ranking and numbers[: len(scores)] == scores:
+        raise CopiedExampleError("it repeated the scores of the worked example")
+    if len(example) >= _LEAST_VALUES and tuple(_leaves(reply, None)) == example:
+        raise CopiedExampleError("it repeated the worked example")
+    evidence = _stems(data)
+    for stems in (_stems(leaf) for leaf in written if isinstance(leaf, str)):
+        copied = len(stems & example_words - evidence)
+        is_mostly_copied = copied > 1 and 2 * copied >= len(stems)
+        if is_mostly_copied or (copied and len(stems) > 1 and not stems & evidence):
+            raise CopiedExampleError("it repeated the words of the worked example")
+
+
+@lru_cache(maxsize=64)
+def _example(template: Template) -> tuple[tuple[object, ...], frozenset[str]]:
+    """The values in the example's reply, and the words that only it brings into the prompt."""
+    try:
+        leaves = list(_leaves(json.loads(template.reply), None))
+    except ValueError:
+        leaves = [template.reply]
+    texts = [leaf for leaf in leaves if isinstance(leaf, str)]
+    told = " ".join([*re.findall(r'"(.*)"', template.example), *texts])
+    return tuple(leaves), _stems(told) - _stems(f"{template.task} {template.cue}")
+
+
+def _leaves(value: Any, schema: Json | None) -> Iterator[object]:
+    """The values that the model was free to choose, in the schema's order."""
+    if isinstance(value, dict):
+        for name, part in (schema["properties"] if schema else dict.fromkeys(value)).items():
+            yield from _leaves(value[name], part)
+    elif isinstance(value, list):
+        for entry in value:
+            yield from _leaves(entry, schema and schema["items"])
+    elif not (schema and "enum" in schema):
+        yield value
+
+
+def _stems(text: str) -> frozenset[str]:
+    words = set(re.findall(r"[^\W\d]{3,}", text.casefold())).difference(_COMMONPLACE.split())
+    return frozenset(word[:_STEM_LETTERS] for word in words)
