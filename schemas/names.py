@@ -68,7 +68,8 @@ _FLAGS = {
 FLAGS = {name: flag for flag, names in _FLAGS.items() for name in names.split()}
 # Within a folded phrase, such as `Only 3 left in stock` or `https://schema.org/OutOfStock`.
 STOCK_WORDS = re.compile(
-    r"(?P<none>outofstock|soldout|discontinued|unavailable|(not|nolonger)\w*(available|instock))"
+    r"(?P<none>outofstock|soldout|discontinued|unavailable|(not|nolonger)\w*(available|instock)"
+    r"|^(0|no|none|zero)(items|units)?(left)?(in)?stock|(back)?instocksoon)"
     r"|instock|lowstock|limitedavailability|preorder|backorder"
 )
 

@@ -18,7 +18,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tidemem.replay.progress import Progress, silent
-from tidemem.replay.readers.doubts import better_key, id_doubts, kind_doubts, time_doubts
+from tidemem.replay.readers.doubts import id_doubts, join_doubt, kind_doubts, time_doubts
 from tidemem.replay.readers.inputs import Inputs
 from tidemem.replay.readers.reading import DESCRIBING, Reading
 from tidemem.replay.readers.rejects import Rejects
@@ -221,18 +221,9 @@ class Dataset:
         if report is None and not described:
             yield "No --items file: notes and text similarity have only item ids to go on."
         elif described < _FEW_DESCRIBED * len(logged):
-            found = f"Only {described:,} of the log's {len(logged):,} items have metadata."
-            listed = sum(item.item_id in logged for item in self.items)
-            if report and listed > _FEW_DESCRIBED * len(logged):
-                found += (
-                    f" {report.path} lists them, but with no title, brand, categories or "
-                    "description. --item-columns names such columns."
-                )
-            elif report:
-                found += better_key(report.tables[0], logged) or (
-                    f" Check that {report.path} belongs to this log and uses the same ids."
-                )
-            yield found
+            some = f"Only {described:,}" if described else "None"
+            cause = join_doubt(report, self.items, logged) if report else ""
+            yield f"{some} of the log's {len(logged):,} items have metadata. {cause}".rstrip()
 
 
 def _latest(

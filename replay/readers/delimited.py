@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -156,24 +157,33 @@ def _fault(cells: list[str], shape: _Shape) -> RecordError | None:
     return None
 
 
-def _split(block: Block, separator: str) -> _Records:
+def _hides_nothing(text: str, separator: str) -> bool:
+    """Tell whether all quotes stand around whole cells that would be the same without them."""
+    ends = rf"\n\x{{{ord(separator):x}}}"
+    cells = f'^(("[^"{ends}]*"|[^"{ends}]*)[{ends}])*$'
+    return '"' not in text or bool(pc.match_substring_regex(text, cells).as_py())
+
+
+def _split(block: Block, separator: str, unquoted: str | None = None) -> _Records:
     """Split lines in which no quote hides a separator. A cell wholly in quotes loses them."""
-    texts = pc.split_pattern(pa.array([block.text]), "\n").values[:-1]
+    text, written = unquoted or block.text, cache(partial(block.text.split, "\n"))
+    texts = pc.split_pattern(pa.array([text]), "\n").values[:-1]
     cells = pc.split_pattern(texts, separator, max_splits=COLUMNS)
-    if '"' in block.text:
+    if '"' in text:
         is_quoted = pc.match_substring_regex(cells.values, '^"([^"]|"")*"$')
         bare = pc.replace_substring(pc.utf8_slice_codeunits(cells.values, 1, -1), '""', '"')
         cells = pa.ListArray.from_arrays(cells.offsets, pc.if_else(is_quoted, bare, cells.values))
     numbers = np.arange(len(texts)) + block.first
-    return _Records(numbers, cells, lambda at: str(texts[at]), list(block.faults))
+    return _Records(numbers, cells, lambda at: written()[at], list(block.faults))
 
 
 def _quoted(source: Source, blocks: Iterator[Block]) -> Iterator[_Records]:
     """Parse blocks as CSV. A record that is open at a block's end is carried into the next."""
     carried, sheet_rows = Block(0, ""), None
     for block in blocks:
-        if not (carried.text or '"' in block.text or source.separator == " " or source.is_sheet):
-            yield _split(block, source.separator)
+        is_plain = not (carried.text or source.separator == " " or source.is_sheet)
+        if is_plain and _hides_nothing(block.text, source.separator):
+            yield _split(block, source.separator, block.text.replace('"', ""))
             continue
         if carried.text:
             block = Block(carried.first, carried.text + block.text, block.faults)

@@ -1,11 +1,11 @@
 """Signs that a log was damaged before it came here. It is read as it is, and the user is told."""
 
 import shlex
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from tidemem.replay.readers.tables import Table
-from tidemem.schemas.wire import KINDS
+from tidemem.replay.readers.reports import FileReport
+from tidemem.schemas.wire import KINDS, Item
 
 _YEAR_1973, _YEAR_1990, _YEAR_2100 = 1e8, 631_152_000, 4_102_444_800
 _NAMED_KINDS = 10
@@ -56,11 +56,27 @@ def kind_doubts(kinds: Iterable[str]) -> Iterator[str]:
         )
 
 
-def better_key(table: Table, logged: set[str]) -> str:
-    """Return advice on the column of items that holds most of the log's ids, if it is another."""
+def join_doubt(report: FileReport, items: Sequence[Item], logged: set[str]) -> str:
+    """Return the likeliest reason why a file describes few of the log's items."""
+    listed = {item.item_id for item in items}
+    if 2 * len(listed & logged) > len(logged):
+        cure = " --item-columns names such columns." * bool(report.unused_columns)
+        return f"{report.path} lists them with no title, brand, categories or description.{cure}"
+    table = report.tables[0]
     hits = {n: sum(str(row.get(n)) in logged for row in table.sample) for n in table.columns.names}
     best, key = max(hits, key=hits.__getitem__), table.columns.read_from("item_id")[0]
-    if hits[best] <= hits[key]:
-        return ""
-    flag = shlex.quote(f"item_id={best}")
-    return f" More of its column {best!r} are the log's ids; try --item-columns {flag}"
+    if hits[best] > hits[key]:
+        flag = shlex.quote(f"item_id={best}")
+        return f"More of the items' column {best!r} are the log's ids; try --item-columns {flag}"
+    unjoined = {_as_number(id_): id_ for id_ in sorted(logged - listed)}
+    for written in (str(row.get(key)) for row in table.sample):
+        if (twin := unjoined.get(_as_number(written), written)) != written:
+            return (
+                f"The log's {twin!r} is {written!r} in {report.path}, and ids are kept as written. "
+                "One was saved as a number; export both as text."
+            )
+    return f"Check that {report.path} belongs to this log and uses the same ids."
+
+
+def _as_number(id_: str) -> str:
+    return id_.removesuffix(".0").lstrip("0")

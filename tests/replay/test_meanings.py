@@ -7,10 +7,11 @@ from uuid import UUID
 
 import pyarrow as pa
 import pytest
-from awkward import HEADER, parquet, read, text
+from awkward import HEADER, parquet, read, save, text
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tidemem.replay.readers.dataset import open_dataset
 from tidemem.replay.readers.events import derived_ids
 from tidemem.schemas.errors import InputError, RecordError
 from tidemem.schemas.parsing import derived_id, parse_interaction
@@ -186,6 +187,10 @@ def test_a_point_that_may_mark_thousands_is_not_guessed_among_decimal_commas():
         ("Stock", "3.0", "-1"),
         ("availability", "https://schema.org/InStock", "https://schema.org/OutOfStock"),
         ("availability", "Only 3 left in stock", "Currently unavailable."),
+        ("availability", "10 in stock", "0 in stock"),
+        ("availability", "Now in stock", "None left in stock"),
+        ("availability", "Back in stock", "Back in stock soon"),
+        ("stock_status", "In stock", "No stock"),
         ("stock_status", "Low stock", "Not currently in stock"),
     ],
 )
@@ -207,6 +212,13 @@ def test_a_second_file_of_items_replaces_only_the_fields_that_it_has():
     assert found.items == [Item("a", "Dig", description="Caves", available=False), Item("b", "Fly")]
 
 
+def test_a_file_of_only_stock_is_read_when_it_is_named(tmp_path):
+    files = {"items": "item_id,title\na,Tea\n", "stock": "item_id,in_stock\na,0\n"}
+    paths = [save(tmp_path / name, content) for name, content in files.items()]
+    with open_dataset(save(tmp_path / "log", text()), paths) as dataset:
+        assert dataset.items == [Item("a", "Tea", available=False)]
+
+
 def test_what_python_writes_for_nothing_or_a_list_is_no_text():
     found = read(
         log_with("text", "[]", "['Good']", "[sic] fine"),
@@ -219,6 +231,14 @@ def test_what_python_writes_for_nothing_or_a_list_is_no_text():
 def test_items_that_join_but_say_nothing_are_not_blamed_on_their_ids():
     warnings = read(log_with("shop", "x"), "item_id,heading\ni,Tea\n").warnings
     assert ("with no title" in warnings, "same ids" in warnings) == (True, False)
+    assert "--item-columns" in warnings
+    assert "--item-columns" not in read(log_with("shop", "x"), "item_id,title\ni,\n").warnings
+
+
+@pytest.mark.parametrize("written", ["0108775015", "108775015.0"])
+def test_ids_that_fail_to_join_since_one_became_a_number_are_named(written):
+    found = read("user_id,item_id,timestamp\nu,108775015,1\n", f"item_id,title\n{written},Top\n")
+    assert f"The log's '108775015' is '{written}' in" in found.warnings
 
 
 def test_a_time_out_of_range_is_shown_as_a_date():

@@ -1,5 +1,7 @@
 """Separators, encodings, headers and column names."""
 
+import csv
+import io
 import json
 
 import pytest
@@ -119,6 +121,17 @@ def test_what_is_not_an_event_is_rejected_with_its_line(log, line, cause):
 def test_rows_swallowed_by_two_stray_quotes_are_told():
     log = 'user_id,item_id,timestamp,text\na,i,1704067200,"so\nb,i,1704067200,a 12"\n'
     assert "line 2: a quoted field holds lines that look like rows" in read(log).warnings
+
+
+@pytest.mark.parametrize("separator", ",;|\t")
+@pytest.mark.parametrize("said", ["plain", "a{}b", 'a 12" pan', "two\nlines"])
+def test_quotes_around_every_cell_are_dropped_and_those_within_kept(tmp_path, separator, said):
+    said, rejects = said.format(separator), tmp_path / "rejects.csv"
+    rows = [(*HEADER[:3], "text"), ("u", "i", "1", said), ("u", "i", "never", "")]
+    csv.writer(log := io.StringIO(), delimiter=separator, quoting=csv.QUOTE_ALL).writerows(rows)
+    (seen,) = read(log.getvalue(), rejects=rejects).events
+    assert (seen.user_id, seen.text) == ("u", said)
+    assert '""never""' in rejects.read_text()
 
 
 def test_a_score_of_words_is_not_taken_for_a_rating():
