@@ -19,6 +19,7 @@ from tidemem.state.devices import cores
 
 ROOT = Path(__file__).resolve().parents[1]
 ORDER = (
+    "beside_release",
     "reading",
     "ingestion",
     "kafka",

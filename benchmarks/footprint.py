@@ -45,7 +45,7 @@ def held_bytes(roots, counted):
 
 
 def _event_parts(view):
-    return [view.events, view.lineage, view.graph.items_of, view.graph.users_of]
+    return [view.events, view.lineage, view.users.histories]
 
 
 def event_bytes(view):
@@ -56,15 +56,14 @@ def event_bytes(view):
 def owner_bytes(view):
     """Of all users, and of all items, apart from their events.
 
-    What they share, which is mostly the indexes of notes, is divided as those notes are.
+    What they share, which is mostly the table of notes, is divided as the notes are.
     """
     memory, counted = view.memory, set()
-    vectors = memory.user_vectors(), memory.item_vectors()
     of_users = [note for note in memory.notes.values() if is_user(note.owner)]
     of_items = [note for note in memory.notes.values() if not is_user(note.owner)]
-    items = held_bytes([view.catalogue, view.item_index, vectors[1], *of_items], counted)
-    users = held_bytes([view.graph.users, vectors[0], *of_users], counted)
+    items = held_bytes([view.shared, view.item_index, *of_items], counted)
     held_bytes(_event_parts(view), counted)
+    users = held_bytes([view.users, *of_users], counted)
     shared = held_bytes([view], counted)
-    share = len(of_users) / sum(note.kind in memory.indexes for note in memory.notes.values())
+    share = len(of_users) / len(memory.notes)
     return users + shared * share, items + shared * (1 - share)

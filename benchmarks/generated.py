@@ -88,7 +88,7 @@ class Shop:
                 "user_id": f"A{user:013}",
                 "item_id": f"B{item:09}",
                 "timestamp": round(first + at * _SECONDS_APART),
-                "rating": 1 + (user + item) % 5,
+                "rating": 3 + (user + item) % 3,
             }
             for at, (user, item) in enumerate(choices)
         ]

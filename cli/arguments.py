@@ -23,6 +23,7 @@ _COMMANDS = (
     "rules",
     "worker",
     "warm-start",
+    "migrate",
     "publish",
     "tail",
     "status",

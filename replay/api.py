@@ -21,7 +21,7 @@ from tidemem.replay.readers.dataset import open_dataset
 from tidemem.replay.runs.run_folder import check_destination, ranks_table, save_run
 from tidemem.schemas.errors import InputError, RecordError
 from tidemem.schemas.parsing import parse_time
-from tidemem.schemas.settings import DAY, DEFAULT_ENCODER, Settings
+from tidemem.schemas.settings import DEFAULT_ENCODER, Settings
 
 __all__ = [
     *("Ask", "InputError", "Interaction", "Interest", "Item", "Ranker", "Tables", "Writer"),
@@ -52,7 +52,7 @@ def replay(
     candidates: str = "full",
     score_from: float | str | None = None,
     sample: int | None = None,
-    epoch_seconds: float = DAY,
+    epoch_seconds: float | None = None,
     seed: int = 0,
     encoder: str = DEFAULT_ENCODER,
     out: str | PathLike[str] | None = None,
@@ -63,7 +63,7 @@ def replay(
         raise InputError('systems takes a list of names, such as ["tidemem", "star"]')
     if protocol not in ("stream", "loo"):
         raise InputError(f"protocol is {protocol!r}; choose stream or loo")
-    if seed < 0 or epoch_seconds <= 0 or (sample is not None and sample < 1):
+    if seed < 0 or any(size is not None and size <= 0 for size in (epoch_seconds, sample)):
         raise InputError("seed cannot be negative; epoch_seconds and sample must be positive")
     try:
         first = None if score_from is None else parse_time(score_from, "score_from")

@@ -20,7 +20,7 @@ from tidemem.replay.evaluation.metrics import summarize
 from tidemem.replay.evaluation.options import Options
 from tidemem.replay.evaluation.past import Past
 from tidemem.replay.evaluation.plugins import Plugins
-from tidemem.replay.evaluation.protocols import ranker_settings, schedule
+from tidemem.replay.evaluation.protocols import epoch_seconds, ranker_settings, schedule
 from tidemem.replay.evaluation.results import LmCheck, LmUsage, Results, Unscored
 from tidemem.replay.evaluation.slices import slices
 from tidemem.replay.evaluation.summary import memory_summary, scoring_warnings
@@ -76,6 +76,7 @@ def replay(
         limits=settings.limits if deploy else None,
         ranker=ranker_settings(settings.ranker, options),
     )
+    options = replace(options, epoch_seconds=epoch_seconds(dataset, options))
     methods, keeps_tops = options.methods(), options.diversity or options.scenario is not None
     if methods or keeps_tops or options.slices or not READ_TEXT.isdisjoint(options.systems):
         past = Past(dataset.items, _embed(dataset.items, encoder, progress), encoder.dimension)

@@ -6,17 +6,16 @@ An `era` is that of the view that a record was made from: see `state.markers`.
 from msgspec import Struct
 
 from tidemem.schemas.tables import (
-    AppliedEdit,
     CatalogueItem,
     Event,
-    Lineage,
     Link,
-    Note,
     NoteKind,
     Relation,
     Source,
 )
 from tidemem.schemas.wire import Recommendation
+
+FEATURE_STEPS = 1024
 
 
 class Envelope(Struct, frozen=True, gc=False):
@@ -64,7 +63,7 @@ class Reflection(Struct, frozen=True, gc=False):
 
 
 class Edit(Struct, frozen=True, gc=False, omit_defaults=True):
-    """A model's change to one note. What it leaves empty stays as it is."""
+    """A change that a model proposes to one note. What it leaves empty stays as it is."""
 
     id: str
     owner: str
@@ -111,18 +110,6 @@ class MemoryJob(Struct, frozen=True, gc=False):
     relink: bool = False  # for an item: a nearer item has come since its links were found
 
 
-class Proposal(Struct, frozen=True, gc=False):
-    """A change to one owner's notes, in absolute values."""
-
-    job: MemoryJob  # requeued if the proposal has gone stale
-    based_on: int
-    notes: tuple[Note, ...]
-    retired: tuple[str, ...]
-    lineage: tuple[Lineage, ...]
-    edits: tuple[AppliedEdit, ...] = ()
-    era: int = 0
-
-
 class Erasure(Struct, frozen=True, gc=False):
     """Forget a user's events up to a time, and all that they fed."""
 
@@ -134,5 +121,6 @@ class Example(Struct, frozen=True, gc=False):
     """The chosen item, then sampled others, as the ranker saw them before the event."""
 
     id: int
-    features: bytes  # float16, a row per item
-    stands_for: bytes  # float32: how many catalogue items each row represents
+    features: bytes  # int16, in `FEATURE_STEPS` to the unit, a row per item
+    represents: bytes = b""  # float32: how many catalogue items each row is drawn from
+    layout: int = 0  # a hash of the features' names

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from functools import lru_cache
 
-from tidemem.schemas.wire import KINDS
+from tidemem.schemas.feedback import MEANINGS
 
 _RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?\s*$", re.IGNORECASE)
 _REMARK = re.compile(r"\(.*\)|\[.*\]")
@@ -57,7 +57,7 @@ _OTHER_KINDS = {
 }
 KIND_BY_NAME = {
     name: kind
-    for kind in KINDS
+    for kind in MEANINGS
     for name in (kind.replace("_", ""), *_OTHER_KINDS.get(kind, "").split())
 }
 _FLAGS = {

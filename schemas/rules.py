@@ -21,17 +21,19 @@ Term = Finite | dict[Feature | Literal["constant"], Finite]
 
 
 class Rule(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """Where every condition holds: score = score * multiply * exp(-decay * days) + add."""
+    """Where every condition holds: score = score * multiply * exp(-decay * age) + add."""
 
     when: tuple[Condition, ...] = ()
     only: Literal["items", "users"] | None = None
     multiply: Term | None = None
     decay_per_day: Annotated[float, Meta(ge=0, le=1e9)] | None = None
     add: Term | None = None
+    decay_per_period: Annotated[float, Meta(ge=0, le=1e9)] | None = None
 
     def __post_init__(self) -> None:
-        if self.multiply is None and self.decay_per_day is None and self.add is None:
-            raise ValueError("a rule needs multiply, decay_per_day or add")
+        decays = (self.decay_per_day, self.decay_per_period)
+        if all(part is None for part in (self.multiply, self.add, *decays)):
+            raise ValueError("a rule needs multiply, decay_per_day, decay_per_period or add")
 
 
 class Rules(Struct, frozen=True, forbid_unknown_fields=True):

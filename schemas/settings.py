@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from tidemem.schemas.feedback import FeedbackSettings
 from tidemem.schemas.methods import Method
 from tidemem.schemas.prompts import Template
 from tidemem.schemas.rules import Rules, load_rules
@@ -14,14 +15,16 @@ DEFAULT_PARTITIONS = 4
 DEFAULT_WORKERS = 2
 DEFAULT_PORT = 6066
 
+_HALF_LIFE_PERIODS = 90
+
 
 class MemorySettings(Struct, frozen=True):
-    consolidate_from: float = 0.5  # the cosine at which evidence joins a note
+    consolidate_from: float = 0.5  # the calibrated cosine at which evidence joins a note
     interests_per_user: int = 12
     audiences_per_item: int = 2
     sources_per_note: int = 6
     max_mass: float = 32.0  # past this, old evidence gives way to new
-    half_life_days: float = 90.0
+    half_life_days: float | None = None  # by default, 90 of the stream's periods
     link_from: float = 0.4  # the least cosine of a link
     shared_interest_links: int = 4
     leads_to_links: int = 8
@@ -31,14 +34,22 @@ class MemorySettings(Struct, frozen=True):
     increments_per_owner: int = 4
     links_per_relation: int = 16
 
+    def half_life(self, period: float) -> float:
+        """In seconds, given a period's."""
+        return (
+            _HALF_LIFE_PERIODS * period
+            if self.half_life_days is None
+            else self.half_life_days * DAY
+        )
+
 
 class RankerSettings(Struct, frozen=True):
-    hidden: int = 48
-    learning_rate: float = 0.003
+    hidden: int = 32
+    learning_rate: float = 0.002
     examples_per_step: int = 8
     young_until_examples: int = 8000
-    example_share: float = 0.25
-    examples_per_batch: int = 256
+    example_share: float = 0.4
+    examples_per_batch: int = 512
     hard_negatives: int = 47
     uniform_negatives: int = 16
     # Off, a user is ranked as of their latest event, as leave-one-out requires.
@@ -96,6 +107,7 @@ class Settings(Struct, frozen=True):
     answer_without_lm: bool = True  # off, a model that is down stops a replay
     drift: DriftSettings = DriftSettings()
     encoder_prompts: EncoderPrompts = EncoderPrompts()  # fixed when the memory begins
+    feedback: FeedbackSettings = field(default_factory=FeedbackSettings)
 
     @property
     def memory_for_method(self) -> MemorySettings:

@@ -75,6 +75,10 @@ def is_user(owner: str) -> bool:
     return owner.startswith("user:")
 
 
+def is_item(owner: str) -> bool:
+    return owner.startswith("item:")
+
+
 def about_note_id(item_id: str) -> str:
     return stable_id(item_owner(item_id))
 
@@ -102,11 +106,20 @@ class Event(Struct, frozen=True, gc=False):
     timestamp: float
     rating: float | None
     digest: int  # of the rating and the text
+    kind: str | None = None
 
     @classmethod
     def of(cls, seen: Interaction) -> Self:
         digest = stable_hash(seen.rating, seen.text) >> 1
-        return cls(seen.user_id, seen.event_id, seen.item_id, seen.timestamp, seen.rating, digest)
+        return cls(
+            seen.user_id,
+            seen.event_id,
+            seen.item_id,
+            seen.timestamp,
+            seen.rating,
+            digest,
+            seen.kind,
+        )
 
     @property
     def key(self) -> Key:
@@ -180,15 +193,21 @@ class AppliedEdit(Struct, frozen=True, gc=False):
     event_id: str
     users: tuple[str, ...]  # whose data the model was shown
     read: tuple[str, ...]  # the notes that it was shown
-    # Older formats lack the rest, and erasure then assumes the worst.
-    read_versions: tuple[int, ...] = ()
-    version: int = 0  # of the note that it left
-    rewords: bool = True
-    linked: tuple[str, ...] = ()  # the notes that it added links to
+    read_versions: tuple[int, ...]
+    version: int  # of the note that it left
+    rewords: bool
+    linked: tuple[str, ...]  # the notes that it added links to
 
     @property
     def key(self) -> Key:
         return (self.owner, self.edit_id)
+
+
+class Lead(Struct, frozen=True):
+    """Decaying sums of the network's margins over its prior, on examples not yet learned."""
+
+    total: float = 0.0
+    squares: float = 0.0
 
 
 class Weights(Struct, frozen=True):
@@ -204,6 +223,9 @@ class Weights(Struct, frozen=True):
     momentum: bytes
     variance: bytes
     learned: bytes  # the latest examples' ids as uint64, to spot a redelivery
+    typical: bytes = b""  # a moving average of the features of items drawn at random
+    lead_with_returning: Lead = Lead()
+    lead_with_newcomers: Lead = Lead()
 
     @property
     def key(self) -> Key:

@@ -7,26 +7,6 @@ from msgspec import UNSET, Struct, UnsetType
 SCHEMA_VERSION = 1
 DEFAULT_K = 10
 PURCHASE = "purchase"
-# Any other kind counts as a plain choice.
-KINDS = (
-    PURCHASE,
-    "view",
-    "click",
-    "play",
-    "cart",
-    "favorite",
-    "bookmark",
-    "like",
-    "follow",
-    "comment",
-    "refund",
-    "return",
-    "cancel",
-    "remove_from_cart",
-    "dislike",
-    "hide",
-    "impression",
-)
 
 
 class Interaction(Struct, frozen=True, gc=False, omit_defaults=True):

@@ -1,115 +1,106 @@
 """Each node's edges in time order, in flat arrays that compiled code can walk."""
 
-from typing import NamedTuple
+import bisect
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
+from numpy.typing import NDArray
 
-from tidemem.state import spans
-from tidemem.state.arrays import Ints, Times, grown
+from tidemem.schemas.hashing import stable_hash
+from tidemem.schemas.tables import Event
+from tidemem.state.arrays import Ints, Records, grown
+from tidemem.state.kernels import kernel
 
-# A full node grows by this share, and the arrays keep as much free at their end. Each edge is
-# held twice, so what is spare counts twice towards the bytes of an event.
-_SPARE = 1 / 8
+EDGE = np.dtype([("time", "f8"), ("key", "u4"), ("target", "i4")])
 
 
 class Edges(NamedTuple):
-    """Node n's edges lie at `start[n]` to `start[n] + size[n]` of `targets` and `times`."""
+    """Node n's edges are `rows[start[n] : start[n] + size[n]]`."""
 
-    start: spans.Starts
+    start: NDArray[np.int64]
     size: Ints
-    targets: Ints
-    times: Times
+    rows: Records
 
 
 class Adjacency:
-    """Edges of equal time are ordered by a key of their own, so arrival order leaves no trace."""
+    """Edges of equal time are ordered by a key of their own, so arrival order leaves no trace.
 
-    def __init__(self) -> None:
-        self.edges = Edges(
-            np.zeros(0, np.int64), np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0)
-        )
-        self._keys = np.zeros(0, np.uint32)
+    An edge is a tuple of `dtype`, which begins as `EDGE` does.
+    """
+
+    def __init__(self, dtype: np.dtype[np.void] = EDGE) -> None:
+        self.edges = Edges(np.zeros(0, np.int64), np.zeros(0, np.int32), np.zeros(0, dtype))
         self._room = np.zeros(0, np.int32)
         self._used = 0
-        self._has_removed = False
+
+    @classmethod
+    def of_edges(cls, nodes: Ints, edges: Records, count: int) -> "Adjacency":
+        """With so many nodes, and each edge at the node in the same place of `nodes`."""
+        adjacency, size = cls(), np.bincount(nodes, minlength=count).astype(np.int32)
+        rows = edges[np.lexsort((edges["target"], edges["key"], edges["time"], nodes))]
+        adjacency.edges = Edges(np.cumsum(size, dtype=np.int64) - size, size, rows)
+        adjacency._room, adjacency._used = size.copy(), len(rows)
+        return adjacency
 
     def reserve(self, nodes: int) -> None:
         if nodes > len(self._room):
             self._room = grown(self._room, nodes)
-            start, size, targets, times = self.edges
-            self.edges = Edges(grown(start, nodes), grown(size, nodes), targets, times)
+            start, size, rows = self.edges
+            self.edges = Edges(grown(start, nodes), grown(size, nodes), rows)
 
-    def of(self, node: int) -> tuple[Ints, Times]:
-        start, size, targets, times = self.edges
+    def of(self, node: int) -> Records:
+        start, size, rows = self.edges
         first = start.item(node)
-        end = first + size.item(node)
-        return targets[first:end], times[first:end]
+        return rows[first : first + size.item(node)]
 
-    def add(self, node: int, target: int, time: float, key: int) -> None:
-        if (size := self.edges.size.item(node)) == self._room.item(node):
-            self._relocate(node, size + int(size * _SPARE) + 2)
-        spans.insert(*self.edges, self._keys, node, target, time, key)
+    def add(self, node: int, edge: tuple[Any, ...]) -> None:
+        if (count := self.edges.size.item(node)) == self._room.item(node):
+            self._relocate(node, 2 * count + 4)
+        start, size, rows = self.edges
+        first = start.item(node)
+        at = end = first + count
+        if count and rows.item(end - 1) > edge:
+            at = bisect.bisect(range(end), edge, first, key=rows.item)
+            rows[at + 1 : end + 1] = rows[at:end]
+        rows[at], size[node] = edge, count + 1
 
-    def remove(self, node: int, target: int, time: float, key: int) -> None:
-        spans.remove(*self.edges, self._keys, node, target, time, key)
-        self._has_removed = True
-
-    def purge(self) -> None:
-        """Leave no copy of a removed edge in the places that its node has moved from."""
-        if self._has_removed:
-            self._repack()
+    def remove(self, node: int, edge: tuple[float, int, int]) -> tuple[Any, ...]:
+        """Remove the edge that begins so, and return all of it."""
+        rows = self.of(node)
+        at = bisect.bisect_left(range(len(rows)), edge, key=rows.item)
+        if at == len(rows) or rows.item(at)[:3] != edge:
+            raise KeyError("the node has no such edge")
+        removed: tuple[Any, ...] = rows.item(at)
+        rows[at:-1] = rows[at + 1 :]
+        rows[-1] = 0
+        self.edges.size[node] -= 1
+        return removed
 
     def _relocate(self, node: int, room: int) -> None:
-        self._room[node] = room
-        if self._used + room > len(self._keys):
-            self._repack()
-        else:
-            spans.move(*self.edges, self._keys, node, self._used)
-            self._used += room
-
-    def _repack(self) -> None:
-        """Close the gaps, in new arrays: a stage that awaits a model may hold a slice of these."""
-        start, size, targets, times = self.edges
-        ends = np.cumsum(self._room, dtype=np.int64)
-        packed, self._used = ends - self._room, int(ends[-1])
-        length = self._used + int(self._used * _SPARE) + 256
-        targets, times, self._keys = (
-            spans.copy_spans(column, start, size, np.zeros(length, column.dtype), packed)
-            for column in (targets, times, self._keys)
-        )
-        self.edges = Edges(packed, size, targets, times)
-        self._has_removed = False
+        """Move a full node to the end. The gaps that doubling leaves are less than what it uses."""
+        start, size, rows = self.edges
+        self.edges = Edges(start, size, rows := grown(rows, self._used + room))
+        old = self.of(node)
+        rows[self._used : self._used + len(old)] = old
+        old[:] = 0  # an erasure must leave no copy
+        start[node], self._room[node] = self._used, room
+        self._used += room
 
 
-@njit(cache=True, inline="always")
+def edge_key(event: Event) -> int:
+    """Orders the edges of one moment."""
+    return stable_hash(event.user_id, event.event_id) >> 32
+
+
+@kernel
 def first_from(edges: Edges, node: int, time: float) -> int:
     """Where the node's edges at or after `time` begin."""
     low = int(edges.start[node])
     high = low + int(edges.size[node])
     while low < high:
         middle = (low + high) // 2
-        if edges.times[middle] < time:
+        if edges.rows[middle]["time"] < time:
             low = middle + 1
         else:
             high = middle
     return low
-
-
-@njit(cache=True, inline="always")
-def around(edges: Edges, node: int, time: float, cap: int) -> tuple[int, int]:
-    """The span of at most `cap` edges about `time`: what makes a hot node cost no more."""
-    first = int(edges.start[node])
-    end = first + int(edges.size[node])
-    if end - first > cap:
-        end = min(end, max(first_from(edges, node, time) + cap // 2, first + cap))
-        first = end - cap
-    return first, end
-
-
-@njit(cache=True)
-def counts_between(edges: Edges, nodes: Ints, since: float, until: float) -> Ints:
-    counts = np.empty(len(nodes), np.int32)
-    for at, node in enumerate(nodes):
-        counts[at] = first_from(edges, node, until) - first_from(edges, node, since)
-    return counts

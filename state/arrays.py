@@ -1,6 +1,6 @@
 """Arrays that grow with the catalogue and the user base."""
 
-from collections.abc import KeysView
+from collections.abc import Iterable, KeysView
 from typing import Any, TypeVar
 
 import numpy as np
@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 Ints = NDArray[np.int32]
 Times = NDArray[np.float64]
+Records = NDArray[Any]  # structured
+Record = Any  # one of `Records`
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
 
@@ -24,9 +26,9 @@ def grown(array: _Array, rows: int) -> _Array:
 class Numbering:
     """Dense numbers for text ids, in order of first sight. A released number's id is ""."""
 
-    def __init__(self) -> None:
-        self.ids: list[str] = []
-        self._numbers: dict[str, int] = {}
+    def __init__(self, ids: Iterable[str] = ()) -> None:
+        self.ids = list(ids)
+        self._numbers = {id_: number for number, id_ in enumerate(self.ids) if id_}
 
     def __len__(self) -> int:
         return len(self.ids)

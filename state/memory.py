@@ -1,123 +1,133 @@
-"""Every note, by id and by owner, with what is derived from them."""
+"""Every note, by id and by owner."""
+
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numba import njit
 
-from tidemem.schemas.tables import Note, NoteKind, is_community, is_user, owner_id
-from tidemem.state.arrays import Ints, grown
-from tidemem.state.graph import Graph
+from tidemem.schemas.tables import Note, NoteKind, Relation, about_note_id, is_item, owner_id
+from tidemem.state.arrays import Ints
 from tidemem.state.index.vector_index import Device, VectorIndex
-from tidemem.state.keywords import Keywords
+from tidemem.state.shared.calibration import Calibration
+from tidemem.state.shared.item_notes import LINKS
+from tidemem.state.shared.shared import Shared
 from tidemem.state.vectors import Floats, stack, unit
 
-_REFRESHED_AT_ONCE = 256  # owners, whose notes' vectors then fit in the processor's cache
+_AT_ONCE = 256  # owners, whose notes' vectors then fit in the processor's cache
 
 
 class Memory:
-    def __init__(self, graph: Graph, device: Device) -> None:
-        dimension = graph.catalogue.dimension
+    """It keeps the shared state's keywords, links and audiences in step with items' notes."""
+
+    def __init__(self, shared: Shared, device: Device) -> None:
         self.notes: dict[str, Note] = {}
-        self.owner_numbers: dict[str, int] = {}  # by note id, the user's or the item's number
-        # About notes are searched through their items' vectors, which the view has sooner.
-        searched = (NoteKind.INTEREST, NoteKind.AUDIENCE, NoteKind.ATOM)
-        self.indexes = {kind: VectorIndex(dimension, device) for kind in searched}
-        self._graph = graph
-        self._keywords = Keywords()
+        self._shared, self._device = shared, device
         self._owned: dict[str, tuple[Note, ...]] = {}
-        self._changed: set[str] = set()
-        self._user_vectors = np.zeros((0, dimension), np.float32)
-        self._item_vectors = np.zeros((0, dimension), np.float32)
+        self._indexes: dict[NoteKind, VectorIndex] = {}
+        self._changed: set[str] = set()  # item owners
+        self._relinked: set[str] = set()
+        self._calibration: Calibration | None = None
 
     def of(self, owner: str) -> tuple[Note, ...]:
         """The owner's notes, the most recently reinforced first."""
         return self._owned.get(owner, ())
 
+    def index(self, kind: NoteKind) -> VectorIndex:
+        """The notes of one kind. No index is kept until it is asked for."""
+        if kind not in self._indexes:
+            index = VectorIndex(self._shared.catalogue.dimension, self._device)
+            for note_id in sorted(id_ for id_, note in self.notes.items() if note.kind == kind):
+                index.put(note_id, self.notes[note_id].vector)
+            self._indexes[kind] = index
+        return self._indexes[kind]
+
+    def indexes(self) -> Iterator[tuple[NoteKind, VectorIndex]]:
+        return iter(self._indexes.items())
+
+    def purge_indexes(self) -> None:
+        for index in self._indexes.values():
+            index.purge()
+
+    def rows(self) -> Iterator[Note]:
+        """Each owner's together, so that one owner's are quick to find in a file."""
+        return (note for own in self._owned.values() for note in own)
+
     def put(self, note: Note) -> None:
         self.notes[note.id] = note
-        if note.id not in self.owner_numbers and not is_community(note.owner):
-            self.owner_numbers[note.id] = self._number(note.owner)
-        self._own(note.owner, [note, *self._others(note)])
-        if note.kind in self.indexes:
-            self.indexes[note.kind].put(note.id, note.vector)
-        elif note.kind == NoteKind.ABOUT:
-            self._reword(note.owner, note.text)
+        self._own(note, [note])
+        if note.kind in self._indexes:
+            self._indexes[note.kind].put(note.id, note.vector)
 
     def remove(self, note_id: str) -> None:
         if note := self.notes.pop(note_id, None):
-            self.owner_numbers.pop(note_id, None)
-            self._own(note.owner, self._others(note))
-            if note.kind in self.indexes:
-                self.indexes[note.kind].remove(note_id)
-            elif note.kind == NoteKind.ABOUT:
-                self._reword(note.owner, "")
+            self._own(note, [])
+            if note.kind in self._indexes:
+                self._indexes[note.kind].remove(note_id)
 
-    def release(self, owner: str) -> None:
-        """Keep nothing of an owner who has no notes, and whose number is about to go."""
-        self._owned.pop(owner, None)
-        self._changed.discard(owner)
-        matrix = self._user_vectors if is_user(owner) else self._item_vectors
-        if (number := self._number(owner)) < len(matrix):
-            matrix[number] = 0
+    def directions(self, owners: Sequence[str]) -> Floats:
+        """For each owner, the calibrated direction of their notes in sum; zero with no notes."""
+        catalogue, owned = self._shared.catalogue, [self.of(owner) for owner in owners]
+        notes = [note for own in owned for note in own]
+        vectors = stack([note.vector for note in notes], catalogue.dimension)
+        masses = np.array([note.mass for note in notes], np.float32)
+        sizes = np.array([len(own) for own in owned], np.int32)
+        return catalogue.calibration().vectors(unit(_weighted_sums(vectors, masses, sizes)))
 
-    def purge_indexes(self) -> None:
-        for index in self.indexes.values():
-            index.purge()
-
-    def user_vectors(self) -> Floats:
-        """By user number, the direction of the sum of each user's notes."""
-        self._refresh()
-        return self._user_vectors
-
-    def item_vectors(self) -> Floats:
-        self._refresh()
-        return self._item_vectors
-
-    def keywords(self) -> Keywords:
-        self._keywords.reserve(len(self._graph.catalogue))
-        return self._keywords
-
-    def _reword(self, owner: str, text: str) -> None:
-        item = self._number(owner)
-        self._keywords.put(item, self._graph.catalogue.hashes.item(item), text)
-
-    def _others(self, note: Note) -> list[Note]:
-        return [other for other in self.of(note.owner) if other.id != note.id]
-
-    def _own(self, owner: str, notes: list[Note]) -> None:
-        if len(notes) > 1:
-            notes.sort(key=lambda note: (-note.updated_at, note.id))
-        self._owned[owner] = tuple(notes)
-        if not is_community(owner):
-            self._changed.add(owner)
-
-    def _number(self, owner: str) -> int:
-        # It adds the node if need be: a replica may see a note before the event behind it.
-        return (self._graph.add_user if is_user(owner) else self._graph.add_item)(owner_id(owner))
-
-    def _refresh(self) -> None:
-        users, catalogue = self._graph.users, self._graph.catalogue
-        self._user_vectors = grown(self._user_vectors, len(users))
-        self._item_vectors = grown(self._item_vectors, len(catalogue))
+    def share(self) -> None:
+        """Bring the shared state up to date with the notes of items."""
+        shared, catalogue = self._shared, self._shared.catalogue
+        if (calibration := catalogue.calibration()) is not self._calibration:
+            self._calibration = calibration
+            self._changed.update(filter(is_item, self._owned))
         if not self._changed:
             return
-        for matrix, of_users in ((self._user_vectors, True), (self._item_vectors, False)):
-            changed = [owner for owner in self._changed if is_user(owner) == of_users]
-            for first in range(0, len(changed), _REFRESHED_AT_ONCE):
-                owners = changed[first : first + _REFRESHED_AT_ONCE]
-                matrix[[self._number(owner) for owner in owners]] = self._directions(owners)
+        shared.notes = shared.notes.with_room_for(len(catalogue))
+        numbered = [(o, catalogue.numbers.find(owner_id(o))) for o in self._changed]
+        known = [(owner, item) for owner, item in numbered if item is not None]
+        for first in range(0, len(known), _AT_ONCE):
+            owners, items = zip(*known[first : first + _AT_ONCE], strict=True)
+            shared.notes.audiences.put(np.array(items, np.int32), self.directions(owners))
         self._changed.clear()
+        self._relinked = {owner for owner in self._relinked if not self._share_links(owner)}
 
-    def _directions(self, owners: list[str]) -> Floats:
-        owned = [self.of(owner) for owner in owners]
-        notes = [note for own in owned for note in own]
-        vectors = stack([note.vector for note in notes], self._graph.catalogue.dimension)
-        masses = np.array([note.mass for note in notes], np.float32)
-        return unit(
-            _weighted_sums(vectors, masses, np.array([len(own) for own in owned], np.int32))
-        )
+    def _share_links(self, owner: str) -> bool:
+        """False while a linked note has yet to arrive."""
+        numbers = self._shared.catalogue.numbers
+        if (item := numbers.find(owner_id(owner))) is None:
+            return True
+        about = self.notes.get(about_note_id(owner_id(owner)))
+        links = [k for k in about.links if k.relation == Relation.SIMILAR_ITEM] if about else []
+        targets = [note for link in links if (note := self.notes.get(link.note_id))]
+        found = [self._shared.catalogue.add(owner_id(note.owner)) + 1 for note in targets[:LINKS]]
+        self._shared.notes.versions[item] = about.version if about else 0
+        self._shared.notes.links[item] = found + [0] * (LINKS - len(found))
+        return len(targets) == len(links)
+
+    def _own(self, changed: Note, notes: list[Note]) -> None:
+        """Put `notes`, which has the changed note or is empty, in the place of its last version."""
+        owner = changed.owner
+        if is_item(owner):
+            self._changed.add(owner)
+            # A replica may see a note before the event behind it.
+            item = self._shared.catalogue.add(owner_id(owner))
+            if changed.kind == NoteKind.ABOUT:
+                self._relinked.add(owner)
+                item_hash = self._shared.catalogue.hashes.item(item)
+                self._shared.keywords.put(item, item_hash, changed.text if notes else "")
+        notes += [note for note in self._owned.get(owner, ()) if note.id != changed.id]
+        if len(notes) > 1:
+            notes.sort(key=_latest_first)
+        if notes:
+            self._owned[owner] = tuple(notes)
+        else:
+            del self._owned[owner]
 
 
-@njit(cache=True)
+def _latest_first(note: Note) -> tuple[float, str]:
+    return (-note.updated_at, note.id)
+
+
+@njit(cache=True, nogil=True)
 def _weighted_sums(vectors: Floats, weights: Floats, sizes: Ints) -> Floats:
     """A sum for each run of rows, added in their order."""
     sums = np.zeros((len(sizes), vectors.shape[1]), np.float32)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from tidemem.schemas.errors import InputError
 
 Floats = NDArray[np.float32]
+Steps = NDArray[np.int16]  # vectors in steps of the grid
 
 # Arrays of no dimensions, which NumPy takes faster than it does scalars.
 _GRID = np.array(2048, np.float32)
@@ -28,20 +29,18 @@ def unit(vectors: Floats) -> Floats:
     return _snapped(np.multiply(vectors, _GRID / np.maximum(lengths, _SHORTEST)))
 
 
-def unit_and_length(vector: Floats) -> tuple[Floats, float]:
-    """`unit` of one vector, and how long that vector was."""
-    length = np.sqrt(np.add.reduce(np.square(vector)))
-    return _snapped(vector * (_GRID / max(length, _SHORTEST))), float(length)
-
-
 def _snapped(steps: Floats) -> Floats:
     np.rint(steps, out=steps)
     steps *= _STEP
     return steps
 
 
+def in_steps(vectors: Floats) -> Steps:
+    return (vectors * _GRID).astype(_PACKED)
+
+
 def pack(vectors: Floats) -> bytes:
-    return (vectors * _GRID).astype(_PACKED).tobytes()
+    return in_steps(vectors).tobytes()
 
 
 def unpack(packed: bytes) -> Floats:

@@ -1,7 +1,9 @@
-"""The read view: every table, as one worker sees it after following the changelogs."""
+"""The read view: every table, as one worker sees it after following the changelog."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+
+import numpy as np
 
 from tidemem.schemas.tables import (
     AppliedEdit,
@@ -15,36 +17,38 @@ from tidemem.schemas.tables import (
     Table,
     Weights,
     Write,
-    is_community,
-    is_user,
     item_owner,
-    owner_id,
-    user_owner,
 )
-from tidemem.state.event_rows import EventRows
-from tidemem.state.event_tables import Events, Lineages
-from tidemem.state.graph import Graph
+from tidemem.state.adjacency import edge_key
 from tidemem.state.index.vector_index import VectorIndex, best_device
 from tidemem.state.markers import Markers
 from tidemem.state.memory import Memory
+from tidemem.state.owned.events import Events, Lineages
+from tidemem.state.owned.users import Users
+from tidemem.state.shared.shared import Items, Shared
 
 
 class View:
-    """Only `apply` changes it, so changelog records alone can rebuild it."""
+    """Only `apply` changes its tables, so changelog records alone can rebuild it.
+
+    Item rows and kept neighbours are derived from the events, by `operators.pruning.absorb`.
+    """
 
     def __init__(self, dimension: int) -> None:
         self.device = best_device()
-        self.graph = Graph(dimension)
-        self.catalogue = self.graph.catalogue
-        self.memory = Memory(self.graph, self.device)
+        self.users = Users()
+        self.shared = Shared(dimension)
+        self.catalogue = self.shared.catalogue
+        self.memory = Memory(self.shared, self.device)
         self.item_index = VectorIndex(dimension, self.device)
-        rows = EventRows()
-        self.events = Events(rows)
-        self.lineage = Lineages(rows)
+        self.events = Events()
+        self.lineage = Lineages()
         self.weights: Weights | None = None
         self.edits: dict[Key, AppliedEdit] = {}
         self.reflected: Counter[Key] = Counter()  # (owner, user, event) of those edits
         self.forgotten = Markers()
+        self.unabsorbed: list[tuple[float, int, int, int]] = []  # time, key, item and user
+        self._has_erased = False
 
     def apply(self, writes: Iterable[Write]) -> None:
         for write in writes:
@@ -52,6 +56,9 @@ class View:
                 self._delete(write.table, write.key)
             else:
                 self.put(write.row)
+        # Partitions are read in no set order, so deletions may come after their erasure has ended.
+        if self._has_erased and not self.forgotten.under_way:
+            self._purge()
 
     def put(self, row: Row) -> None:
         match row:
@@ -60,11 +67,9 @@ class View:
             case Note():
                 self.memory.put(row)
             case Event():
-                if rival := self.events.put(row):
-                    self.graph.remove(rival)
-                self.graph.add(row)
+                self._put_event(row)
             case CatalogueItem():
-                self.graph.describe(row)
+                self.catalogue.put(row)
                 if row.vector:
                     self.item_index.put(row.item.item_id, row.vector)
                 else:
@@ -78,15 +83,12 @@ class View:
             case Forgotten():
                 self.forgotten.put(row)
                 if row.done:
-                    self.memory.purge_indexes()
-                    self.graph.purge()
+                    self._purge()
 
-    def derive(self) -> None:
-        """Build now what is otherwise built at its first use."""
-        self.memory.user_vectors()
-        self.graph.communities()
-        for index in (self.item_index, *self.memory.indexes.values()):
-            index.nearest(self.catalogue.vectors[:1], 1)
+    def items(self) -> Items:
+        """The shared state, up to date with the items' notes."""
+        self.memory.share()
+        return self.shared.items()
 
     def rows(self, table: Table) -> Iterator[Row]:
         match table:
@@ -95,7 +97,7 @@ class View:
             case Table.EVENTS:
                 yield from self.events.rows()
             case Table.NOTES:
-                yield from self.memory.notes.values()
+                yield from self.memory.rows()
             case Table.LINEAGE:
                 yield from self.lineage.rows()
             case Table.WEIGHTS:
@@ -105,16 +107,32 @@ class View:
             case Table.FORGOTTEN:
                 yield from self.forgotten.rows.values()
 
+    def _put_event(self, event: Event) -> None:
+        if (rival := self.events.put(event)) == event:
+            return
+        user = self.users.add(event.user_id)
+        step = self.users.step(event, self.catalogue.add(event.item_id))
+        if rival is None or not self._remove_step(rival):
+            self.unabsorbed.append((*step[:3], user))
+        else:  # the shared state keeps the version that it has counted
+            step = (*step[:-1], True)
+        self.users.histories.add(user, step)
+
+    def _remove_step(self, event: Event) -> bool:
+        """Return whether the shared state had counted it."""
+        edge = (event.timestamp, edge_key(event), self.catalogue.add(event.item_id))
+        return bool(self.users.histories.remove(self.users.add(event.user_id), edge)[-1])
+
     def _delete(self, table: Table, key: Key) -> None:
         match table:
             case Table.NOTES:
                 self.memory.remove(key[1])
-                self._release_if_bare(key[0])
             case Table.EVENTS:
                 if event := self.events.remove(key):
-                    self.graph.remove(event)
-                    self._release_if_bare(user_owner(event.user_id))
-                    self._release_if_bare(item_owner(event.item_id))
+                    self._remove_step(event)
+                    self._has_erased = True
+                    if not len(self.users.history(event.user_id)):
+                        self.users.numbers.release(event.user_id)
             case Table.LINEAGE:
                 self.lineage.remove(key)
             case Table.EDITS:
@@ -127,18 +145,19 @@ class View:
             case _:
                 raise ValueError(f"rows of the {table} table are replaced, never deleted")
 
-    def _release_if_bare(self, owner: str) -> None:
-        """A user or item that no row names any more leaves the numberings too."""
-        graph, id_ = self.graph, owner_id(owner)
-        if is_community(owner) or self.memory.of(owner):
+    def _purge(self) -> None:
+        """Drop all that was derived from events, so that the remaining ones are absorbed anew."""
+        self.memory.purge_indexes()
+        if not self._has_erased:
             return
-        if is_user(owner):
-            user = graph.users.find(id_)
-            if user is not None and not graph.items_of.edges.size[user]:
-                self.memory.release(owner)
-                graph.users.release(id_)
-        elif id_ not in self.catalogue.rows:
-            item = self.catalogue.numbers.find(id_)
-            if item is not None and not graph.users_of.edges.size[item]:
-                self.memory.release(owner)
+        self._has_erased = False
+        self.memory.share()
+        self.shared.forget_events()
+        self.users.forget_neighbors()
+        self.unabsorbed = self.users.uncount()
+        is_had = np.zeros(len(self.catalogue), np.bool_)
+        is_had[[item for _, _, item, _ in self.unabsorbed]] = True
+        for item in np.flatnonzero(~is_had).tolist():
+            id_ = self.catalogue.numbers.ids[item]
+            if id_ and id_ not in self.catalogue.rows and not self.memory.of(item_owner(id_)):
                 self.catalogue.release(id_)

@@ -55,4 +55,4 @@ class EmbeddedRuntime:
         self._queues[stage.source] = []
         for sent in effects.sends:
             self._queues[sent.topic].append(sent)
-        self.worker.view.apply(effects.writes)
+        self.worker.apply(effects.writes)

@@ -10,6 +10,7 @@ from tidemem.inference.encoder import Encoder
 from tidemem.inference.lm import LanguageModel
 from tidemem.operators.lm.interests import Allowance
 from tidemem.operators.notes.writer import Writer
+from tidemem.operators.pruning.absorb import absorb
 from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import Event, Key, Row, Table, Write
 from tidemem.state.view import View
@@ -28,7 +29,6 @@ class Topic(StrEnum):
     QUERIES = "queries"
     EXAMPLES = "examples"
     MEMORY_JOBS = "memory-jobs"
-    PROPOSALS = "proposals"
     REFLECTIONS = "reflections"
     RERANKS = "reranks"
     ERASURES = "erasures"
@@ -74,6 +74,11 @@ class Worker:
     rank_lm: LanguageModel | None = None  # where it is another model
     reflects_on: Callable[[Event], bool] | None = None  # by default, on every event
     allowance: Allowance = field(default_factory=Allowance)
+
+    def apply(self, writes: Iterable[Write]) -> None:
+        """Store the rows, and take any new events into the shared state."""
+        self.view.apply(writes)
+        absorb(self.view, self.settings)
 
     @property
     def text_encoder(self) -> Encoder:

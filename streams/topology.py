@@ -5,7 +5,6 @@ from tidemem.schemas.messages import (
     Erasure,
     Example,
     MemoryJob,
-    Proposal,
     Query,
     Reflection,
     Rerank,
@@ -17,7 +16,7 @@ from tidemem.streams.stages.catalogue import catalogue
 from tidemem.streams.stages.erase import erase
 from tidemem.streams.stages.observe import observe
 from tidemem.streams.stages.reflect import reflect, rerank
-from tidemem.streams.stages.remember import apply_proposals, remember
+from tidemem.streams.stages.remember import remember
 from tidemem.streams.stages.serve import serve, train
 from tidemem.streams.stages.validate import validate_interactions, validate_items, validate_requests
 
@@ -37,12 +36,15 @@ TOPOLOGY = (
     # -> recommendations; queries, when stale
     Stage(Topic.RERANKS, Rerank, rerank, batch=16, slow=True),
     Stage(Topic.EXAMPLES, Example, train, (Table.WEIGHTS,), lingers=True),
-    # -> drift; memory-jobs, to relink items; proposals, which would be stale if made before the
-    # last ones were applied
-    Stage(Topic.MEMORY_JOBS, MemoryJob, remember, lingers=True, after=Topic.PROPOSALS, pauses=True),
-    # -> memory-jobs, when stale
-    Stage(Topic.PROPOSALS, Proposal, apply_proposals, (Table.NOTES, Table.LINEAGE, Table.EDITS)),
-    # -> proposals; reflections, for those chosen as worth a call
+    # -> drift; memory-jobs, to relink items
+    Stage(
+        Topic.MEMORY_JOBS,
+        MemoryJob,
+        remember,
+        (Table.NOTES, Table.LINEAGE, Table.EDITS),
+        lingers=True,
+    ),
+    # -> memory-jobs, with the edits that it proposes; reflections, for those worth a call
     Stage(
         Topic.REFLECTIONS,
         Reflection,
@@ -50,7 +52,7 @@ TOPOLOGY = (
         batch=64,
         overlap=4,
         lingers=True,
-        after=Topic.PROPOSALS,
+        after=Topic.MEMORY_JOBS,
         slow=True,
         pauses=True,
     ),
@@ -61,6 +63,6 @@ TOPOLOGY = (
         erase,
         (Table.FORGOTTEN, Table.EVENTS, Table.NOTES, Table.LINEAGE, Table.EDITS),
         slow=True,
-        relieves=(Topic.INTERACTIONS_BY_USER, Topic.PROPOSALS),
+        relieves=(Topic.INTERACTIONS_BY_USER, Topic.MEMORY_JOBS),
     ),
 )

@@ -8,7 +8,7 @@ from fakes import WordEncoder
 
 from tidemem.inference.models import Models
 from tidemem.operators.notes.extractive import ExtractiveWriter
-from tidemem.operators.ranking.features import feature_names
+from tidemem.operators.ranking.columns import NAMES
 from tidemem.replay.evaluation.options import Options
 from tidemem.replay.readers.dataset import open_dataset
 from tidemem.replay.run import replay
@@ -23,7 +23,7 @@ from tidemem.streams.stages.erase import erasure_of
 DAY = 86_400
 START = 1_704_067_200  # 2024-01-01
 TOPICS = ("tea", "bike", "paint", "tent", "guitar", "yoga")
-FEATURES = feature_names(frozenset(Settings().method.reads))
+FEATURES = NAMES
 
 
 def event(user, item, day, **more):
@@ -78,8 +78,10 @@ def tables_of(view):
 class Driver:
     """The pipeline as an outside program meets it: JSON in, records out."""
 
-    def __init__(self, items=(), runtime=EmbeddedRuntime, writer=None, lm=None, **settings):
-        self.encoder = WordEncoder()
+    def __init__(
+        self, items=(), runtime=EmbeddedRuntime, writer=None, lm=None, encoder=None, **settings
+    ):
+        self.encoder = encoder or WordEncoder()
         self.settings = Settings(**settings)
         view = View(self.encoder.dimension)
         self.worker = Worker(

@@ -180,3 +180,8 @@ class Stack:
     def _check(self):
         assert any(worker.process.poll() is None for worker in self.workers), "no worker is left"
         assert time.monotonic() < self._deadline, "the workers never caught up"
+
+
+def stored_notes(explained):
+    """Less their strength, which decays at the pace that each worker has derived."""
+    return [note | {"strength": None} for note in explained["notes"]]

@@ -21,15 +21,16 @@ def write_run(folder, ranks, events=None, **fields):
         for system, own in ranks.items()
         for (user, n), rank in zip(events, own, strict=True)
     ]
-    schema = pq.read_schema(STORED / "run-v1" / "ranks.parquet")
+    schema = pq.read_schema(STORED / "run-v3" / "ranks.parquet")
     folder.mkdir(parents=True)
     table = pa.Table.from_pylist(
         [dict(zip(schema.names, row, strict=True)) for row in rows], schema
     )
     pq.write_table(table, folder / "ranks.parquet")
     systems = summarize(ranks, [user for user, _ in events], seed=0)
-    manifest = json.loads((STORED / "run-v1" / "run.json").read_text())
+    manifest = json.loads((STORED / "run-v3" / "run.json").read_text())
     manifest |= {"systems": systems, "scored": count, "memory": None, "warnings": []}
+    manifest |= {"models": {}, "lm_usage": {}, "slices": {}, "lm": dict.fromkeys(manifest["lm"], 0)}
     for key, value in fields.items():
         manifest[key] = manifest[key] | value if isinstance(manifest.get(key), dict) else value
     (folder / "run.json").write_text(json.dumps(manifest))

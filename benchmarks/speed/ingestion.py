@@ -142,9 +142,7 @@ def copy_of(view):
     with tempfile.TemporaryDirectory() as folder:
         write_frames(path := Path(folder) / "view", frames_of(view))
         with path.open("rb") as file:
-            copy = view_from(Frames(file))
-    copy.memory.user_vectors()  # derived on first use, which is not the slice's work
-    return copy
+            return view_from(Frames(file))
 
 
 def mem0_rates(python, texts, vectors, log, sliced):

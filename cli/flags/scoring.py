@@ -5,7 +5,6 @@ from collections.abc import Callable
 from tidemem.cli.flags import files
 from tidemem.cli.flags.values import checked, duration, names, whole_from
 from tidemem.replay.evaluation.options import Candidates
-from tidemem.schemas.settings import DAY
 
 
 def systems(add: Callable[..., object], default: tuple[str, ...]) -> None:
@@ -30,8 +29,7 @@ def systems(add: Callable[..., object], default: tuple[str, ...]) -> None:
         dest="epoch_seconds",
         metavar="LENGTH",
         type=duration,
-        default=DAY,
-        help="how often systems learn, such as 15m, 6h or 7d (default: 1d)",
+        help="how often systems learn, such as 15m, 6h or 7d (default: 1d, or less in a short log)",
     )
     add("--resume", action="store_true", help="finish a stopped replay that had the same --out")
     add("--slices", action="store_true", help="show results by drift, activity and item age")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tidemem.cli.display.terminal import progress_bar
 from tidemem.cli.resources.cluster import with_cluster
 from tidemem.operators.explain.explanation import writers_of
-from tidemem.replay.runs.saved_run import open_memory
+from tidemem.replay.runs.saved_run import open_for_user, open_memory
 from tidemem.schemas.settings import Settings
 from tidemem.state.view import View
 from tidemem.streams.kafka.cluster import Cluster
@@ -22,10 +22,15 @@ class Memory:
     writer: str
 
 
-def memory_of(arguments: Namespace) -> Memory:
+def memory_of(arguments: Namespace, only_user: str | None = None) -> Memory:
+    """With `only_user`, it need hold no more than their recommendations read."""
     if arguments.kafka is not None:
         return _live(arguments)
-    saved = open_memory(arguments.run)
+    with progress_bar() as progress:
+        if only_user is None:
+            saved = open_memory(arguments.run, progress=progress)
+        else:
+            saved = open_for_user(arguments.run, only_user, progress)
     return Memory(str(arguments.run), saved.view, saved.settings, saved.summary.writer)
 
 
@@ -34,7 +39,7 @@ def _live(arguments: Namespace) -> Memory:
         manifest = await require_manifest(cluster)
         with progress_bar() as progress:
             advance = progress("Reading the changelog", None)
-            view = await read_view(cluster, manifest.dimension, advance)
+            view = await read_view(cluster, manifest, advance)
         return Memory("the live memory", view, manifest.settings, writers_of(view))
 
     return with_cluster(arguments, read)

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from tidemem.operators.erasure.trace import Trace
-from tidemem.operators.notes.evolve import Draft
+from tidemem.operators.notes.evolve import Draft, merged
 from tidemem.operators.notes.late_items import KnownItems
-from tidemem.operators.notes.propose import event_order, task_for
+from tidemem.operators.notes.revise import event_order, task_for
 from tidemem.operators.notes.writer import Writer
 from tidemem.schemas.messages import Evidence
 from tidemem.schemas.settings import MemorySettings
-from tidemem.schemas.tables import Event, Note, Removed, Source, is_user
-from tidemem.state.vectors import pack
+from tidemem.schemas.tables import Event, Note, Removed, Source, is_user, user_owner
 from tidemem.state.view import View
 
 
@@ -29,7 +28,11 @@ def scrub(found: Trace, view: View, writer: Writer, settings: MemorySettings) ->
     """A note with other evidence in the lineage table is formed anew from it. The rest go."""
     notes, own = view.memory.notes, view.memory.of(found.owner)
     reworded = {edit.note_id for edit in found.edits if edit.rewords}
-    fed = {*reworded, *(view.lineage[key] for key in found.lineage), *(note.id for note in own)}
+    fed = {
+        *reworded,
+        *(view.lineage[key].note_id for key in found.lineage),
+        *(note.id for note in own),
+    }
     remaining = _remaining_sources({id_ for id_ in fed if id_ in notes}, view)
     gone = fed - remaining.keys()
 
@@ -93,7 +96,8 @@ def _items_before(user_ids: Collection[str], view: View) -> dict[tuple[str, ...]
     previous: dict[str, Event] = {}
     before = {}
     for event in sorted(events, key=lambda event: (event.timestamp, event.event_id)):
-        if view.forgotten.covers(event.user_id, event.timestamp):
+        fed_a_note = (user_owner(event.user_id), *event.key) in view.lineage
+        if not fed_a_note or view.forgotten.covers(event.user_id, event.timestamp):
             continue
         if event.user_id in previous:
             before[event.key] = previous[event.user_id].item_id
@@ -111,11 +115,10 @@ def _formed_anew(
     """Each keeps its id, so the lineage of its other events, and links to it, stand."""
     items, tasks = KnownItems(view.catalogue, ()), []
     for note in notes:
-        first, *rest = sources[note.id]
-        vector, evidence = items.vector(first.item_id), [Evidence(first)]
-        draft = Draft(note.id, note.kind, vector, 1.0, first.timestamp, evidence=evidence)
-        for source in rest:
-            draft.absorb(items.vector(source.item_id), Evidence(source), settings.max_mass)
+        own = sources[note.id]
+        vector, mass = merged([items.vector(source.item_id) for source in own], settings.max_mass)
+        evidence = list(map(Evidence, own))
+        draft = Draft(note.id, note.kind, vector, mass, own[-1].timestamp, evidence=evidence)
         tasks.append(task_for(draft, items, settings))
     return [
         replace(
@@ -125,7 +128,7 @@ def _formed_anew(
             keywords=content.keywords,
             tags=content.tags,
             context=content.context,
-            vector=pack(content.vector),
+            vector=content.vector,
             mass=task.draft.mass,
             events=len(sources[note.id]),
             created_at=sources[note.id][0].timestamp,

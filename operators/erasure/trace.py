@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import zip_longest
 
 from tidemem.schemas.tables import (
     AppliedEdit,
@@ -32,7 +31,7 @@ class Trace:
 
 def trace(marker: Forgotten, view: View) -> Trace | None:
     """None once no row names the user."""
-    named = {*view.graph.users.in_use(), *view.lineage.user_ids()}
+    named = {*view.events.user_ids(), *view.lineage.user_ids()}
     named.update(user_id for edit in view.edits.values() for user_id in _users_of(edit))
     user_id = next((id_ for id_ in named if user_hash(id_) == marker.user_hash), None)
     if user_id is None:
@@ -54,13 +53,9 @@ def _users_of(edit: AppliedEdit) -> tuple[str, ...]:
 def _edits_fed_by(user_id: str, edits: Collection[AppliedEdit]) -> list[AppliedEdit]:
     """Those that were shown the user's data, or a note after such an edit had reworded it."""
     readers: defaultdict[str, list[tuple[float, Key]]] = defaultdict(list)
-    # Older formats do not record that one event's prompts showed each other's replies.
-    siblings: defaultdict[Key, list[Key]] = defaultdict(list)
     for edit in edits:
-        for note_id, version in zip_longest(edit.read, edit.read_versions):
+        for note_id, version in zip(edit.read, edit.read_versions, strict=True):
             readers[note_id].append((version or math.inf, edit.key))
-        if not edit.version:
-            siblings[edit.user_id, edit.event_id].append(edit.key)
     for of_note in readers.values():
         of_note.sort()
 
@@ -71,7 +66,6 @@ def _edits_fed_by(user_id: str, edits: Collection[AppliedEdit]) -> list[AppliedE
         if (found := unreached.pop(waiting.pop(), None)) is None:
             continue
         reached.append(found)
-        waiting += siblings.pop((found.user_id, found.event_id), ())
         of_note = readers[found.note_id] if found.rewords else []
         while of_note and of_note[-1][0] >= found.version:
             waiting.append(of_note.pop()[1])

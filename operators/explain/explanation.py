@@ -1,17 +1,20 @@
 """The operator's view of one user. Unlike a recommendation, it names other users."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from tidemem.operators.explain.reasons import Cause, supports
+from tidemem.operators.explain.recommendations import recommendations
+from tidemem.operators.explain.support import CAUSES, lifts_of
 from tidemem.operators.notes.evolve import strength
 from tidemem.operators.notes.extractive import ExtractiveWriter
+from tidemem.operators.pruning.rules import FEATURES
+from tidemem.operators.ranking.columns import Cause
 from tidemem.operators.ranking.rank import rank, standing_query
-from tidemem.operators.retrieval.gather import Context
 from tidemem.schemas.rules import Feature
 from tidemem.schemas.settings import Settings
-from tidemem.schemas.tables import Link, Note, NoteKind, Relation, item_owner
+from tidemem.schemas.tables import Link, Note, NoteKind, Relation, item_owner, user_owner
+from tidemem.state.arrays import Records
 from tidemem.state.view import View
 
 
@@ -78,31 +81,49 @@ class Explanation(Struct, frozen=True):
 
 
 def explain(user_id: str, k: int, view: View, settings: Settings) -> Explanation:
-    ranking = rank(standing_query(user_id, k), view, settings)
-    context, behind = ranking.context, supports(ranking, view)
-    history = context.history
+    rankings = rank([standing_query(user_id, k)], view, settings, {})
+    (answer,), askers = recommendations(rankings, view), rankings.askers
+    kept, user_ids = askers.neighbors[0, : askers.neighbor_counts[0]], view.users.numbers.ids
+    half_life = settings.memory.half_life(view.shared.period)
 
     def explained(notes: Iterable[Note]) -> list[ExplainedNote]:
-        return [_note(note, strength(note, history.now, settings.memory), view) for note in notes]
+        return [
+            _note(note, float(strength(note.mass, answer.as_of - note.updated_at, half_life)), view)
+            for note in notes
+        ]
 
     items = []
-    for item, score, support in zip(ranking.items.tolist(), ranking.scores, behind, strict=True):
-        item_id = view.catalogue.numbers.ids[item]
-        own = [note for note in view.memory.of(item_owner(item_id)) if note not in support.notes]
+    for item, shown, lifts in zip(
+        rankings.lists.items, answer.items, lifts_of(rankings), strict=True
+    ):
+        cited = [note for cite in shown.notes if (note := view.memory.notes.get(cite.id))]
+        own = [note for note in view.memory.of(item_owner(shown.item_id)) if note not in cited]
         items.append(
             ExplainedItem(
-                item_id,
-                view.catalogue.item(item_id).title,
-                float(score),
-                support.reason,
-                support.lifts,
-                explained(support.notes + own),
-                [_link(path.origin, path.link, path.target) for path in support.paths],
-                [view.graph.users.ids[user] for user in support.neighbors],
+                shown.item_id,
+                view.catalogue.item(shown.item_id).title,
+                shown.score,
+                shown.reason,
+                dict(zip(CAUSES, lifts.tolist(), strict=True)),
+                explained(cited + own),
+                _links_between(cited, cited + own),
+                [user_ids[user] for user in kept["node"][(kept["items"] == item).any(axis=1)]],
             )
         )
-    notes, neighbors = explained(context.interests), _neighbors(context, view)
-    return Explanation(history.user_id, history.now, history.events, notes, neighbors, items)
+    notes, neighbors = explained(view.memory.of(user_owner(user_id))), _neighbors(kept, view)
+    events = int(askers.histories["events"][0])
+    return Explanation(user_id, answer.as_of, events, notes, neighbors, items)
+
+
+def _links_between(origins: Sequence[Note], targets: Sequence[Note]) -> list[ExplainedLink]:
+    """Those that lead to the notes of the recommended item, which owns the last target."""
+    ends = {note.id: note for note in targets if note.owner == targets[-1].owner}
+    return [
+        _link(o, link, ends[link.note_id])
+        for o in origins
+        for link in o.links
+        if link.note_id in ends
+    ]
 
 
 def _note(note: Note, strength_now: float, view: View) -> ExplainedNote:
@@ -143,18 +164,16 @@ def _link(origin: Note, link: Link, target: Note) -> ExplainedLink:
     )
 
 
-def _neighbors(context: Context, view: View) -> list[ExplainedNeighbor]:
-    neighbors, found = context.neighbors, []
-    for at, node in enumerate(neighbors.nodes.tolist()):
-        if neighbors.is_user[at]:
-            kind, id_, title = "user", view.graph.users.ids[node], None
+def _neighbors(kept: Records, view: View) -> list[ExplainedNeighbor]:
+    found = []
+    for neighbor in kept:
+        if neighbor["is_user"]:
+            kind, id_, title = "user", view.users.numbers.ids[neighbor["node"]], None
         else:
-            item = view.catalogue.item(view.catalogue.numbers.ids[node])
+            item = view.catalogue.item(view.catalogue.numbers.ids[neighbor["node"]])
             kind, id_, title = "item", item.item_id, item.title
-        features = {name: float(values[at]) for name, values in neighbors.features.items()}
-        found.append(
-            ExplainedNeighbor(kind, id_, title, float(context.neighbor_scores[at]), features)
-        )
+        features = dict(zip(FEATURES, neighbor["features"].tolist(), strict=True))
+        found.append(ExplainedNeighbor(kind, id_, title, float(neighbor["score"]), features))
     return found
 
 

@@ -5,8 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from tidemem.operators.notes.evolve import Draft
-from tidemem.schemas.settings import MemorySettings
-from tidemem.schemas.tables import CatalogueItem, Link, NoteKind, Relation, about_note_id
+from tidemem.schemas.settings import MemorySettings, Settings
+from tidemem.schemas.tables import (
+    CatalogueItem,
+    Link,
+    Note,
+    NoteKind,
+    Relation,
+    about_note_id,
+    owner_id,
+)
 from tidemem.state.index.vector_index import Hit, VectorIndex
 from tidemem.state.vectors import stack
 from tidemem.state.view import View
@@ -16,32 +24,42 @@ _SPARE = 2  # a search also finds the owner's own notes, which are dropped
 _Search = tuple[Relation, VectorIndex, int]  # and how many links to make
 
 
-def link(owned: Sequence[tuple[str, Draft]], view: View, settings: MemorySettings) -> None:
+def link(owned: Sequence[tuple[str, Draft]], view: View, settings: Settings) -> None:
     """Fill in the `links` of each (owner, draft).
 
-    An interest links to other users' interests, and to the audience notes of items that people
-    went on to from it. An item's about note links to those of the nearest items.
+    An item's about note links to those of the nearest items. Only for a ranker that reads them, an
+    interest links to other users' interests, and to the audience notes of items that people went
+    on to from it.
     """
-    interests, abouts = (
-        [(owner, draft) for owner, draft in owned if draft.kind == kind]
-        for kind in (NoteKind.INTEREST, NoteKind.ABOUT)
-    )
-    indexes = view.memory.indexes
-    if interests:
+    memory, index = settings.memory, view.memory.index
+    least = view.catalogue.calibration().raw_cosine(memory.link_from)
+
+    def of_kind(kind: NoteKind) -> list[tuple[str, Draft]]:
+        return [(owner, draft) for owner, draft in owned if draft.kind == kind]
+
+    if "interest-links" in settings.method.reads and (interests := of_kind(NoteKind.INTEREST)):
         searches = (
-            (Relation.SHARED_INTEREST, indexes[NoteKind.INTEREST], settings.shared_interest_links),
-            (Relation.LEADS_TO, indexes[NoteKind.AUDIENCE], settings.leads_to_links),
+            (Relation.SHARED_INTEREST, index(NoteKind.INTEREST), memory.shared_interest_links),
+            (Relation.LEADS_TO, index(NoteKind.AUDIENCE), memory.leads_to_links),
         )
-        _offer(interests, searches, view, settings.link_from)
-    if abouts:
-        search = (Relation.SIMILAR_ITEM, view.item_index, settings.similar_item_links)
-        _offer(abouts, [search], view, settings.link_from)
+        _offer(interests, searches, view, least)
+    if abouts := of_kind(NoteKind.ABOUT):
+        search = (Relation.SIMILAR_ITEM, view.item_index, memory.similar_item_links)
+        _offer(abouts, [search], view, least)
+
+
+def leads_to(interest: Note, view: View) -> list[int]:
+    """The items whose audience notes the interest links to."""
+    ids = (link.note_id for link in interest.links if link.relation == Relation.LEADS_TO)
+    owners = (note.owner for note in map(view.memory.notes.get, ids) if note)
+    found = (view.catalogue.numbers.find(owner_id(owner)) for owner in owners)
+    return [item for item in found if item is not None]
 
 
 def _offer(
     owned: Sequence[tuple[str, Draft]], searches: Sequence[_Search], view: View, least: float
 ) -> None:
-    queries = np.array([draft.vector for _, draft in owned])
+    queries = stack([draft.vector for _, draft in owned], view.catalogue.dimension)
     own_ids = [{draft.id, *[note.id for note in view.memory.of(owner)]} for owner, draft in owned]
     for relation, index, count in searches:
         keys, similarities = index.nearest(queries, count + _SPARE)
@@ -66,6 +84,7 @@ def outdated_by(rows: Sequence[CatalogueItem], view: View, settings: MemorySetti
         return []
     queries = stack(new.values(), view.catalogue.dimension)
     found = view.item_index.search(queries, 2 * settings.similar_item_links)
+    least = view.catalogue.calibration().raw_cosine(settings.link_from)
 
     def lacks(hit: Hit, note_id: str) -> bool:
         about = view.memory.notes.get(about_note_id(hit.key))
@@ -77,6 +96,6 @@ def outdated_by(rows: Sequence[CatalogueItem], view: View, settings: MemorySetti
         hit.key
         for note_id, hits in zip(map(about_note_id, new), found, strict=True)
         for hit in hits
-        if hit.key not in new and hit.similarity >= settings.link_from and lacks(hit, note_id)
+        if hit.key not in new and hit.similarity >= least and lacks(hit, note_id)
     }
     return sorted(outdated)

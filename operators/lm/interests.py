@@ -74,7 +74,8 @@ class Allowance:
 def absorbed(cause: Reflection, view: View) -> str | None:
     """The id of the note that the extractive writer put the event in, once it has."""
     event = cause.event
-    return view.lineage.get((user_owner(event.user_id), event.user_id, event.event_id))
+    lineage = view.lineage.get((user_owner(event.user_id), event.user_id, event.event_id))
+    return lineage.note_id if lineage else None
 
 
 def write(causes: Sequence[Reflection], kit: Toolkit) -> list[Edit]:

@@ -8,12 +8,12 @@ from functools import partial
 import numpy as np
 
 from tidemem.inference.lm import Json, LanguageModel, Question
+from tidemem.operators.lm.history import History
 from tidemem.operators.lm.logprobs import Ballot, Candidate, by_likelihood, by_yes_or_no
 from tidemem.operators.lm.prompting import shapes
 from tidemem.operators.lm.prompting.edits import notes_of
 from tidemem.operators.lm.prompting.page import SNIPPET_CHARACTERS, Line, Page, Toolkit, title_of
 from tidemem.operators.notes.extractive import shorten
-from tidemem.operators.retrieval.history import History
 from tidemem.schemas.hashing import stable_hash
 from tidemem.schemas.methods import Scoring
 from tidemem.schemas.settings import Settings

@@ -6,23 +6,23 @@ The test reads only the view, so it has no state of its own to store, lose or er
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
-from tidemem.operators.notes.apply import apply
-from tidemem.operators.retrieval.history import History, history_of
-from tidemem.schemas.messages import MemoryJob, Proposal
+from tidemem.operators.notes.merge import Revision
+from tidemem.operators.pruning.item_lists import place_in
+from tidemem.operators.retrieval.askers import askers_of
+from tidemem.schemas.messages import MemoryJob, Query
 from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import Event, Note, is_user, owner_id
 from tidemem.schemas.wire import Drift, NoteShift
-from tidemem.state.adjacency import Edges, around
-from tidemem.state.arrays import Ints
+from tidemem.state.arrays import Ints, Record
+from tidemem.state.kernels import kernel
+from tidemem.state.shared.item_rows import ItemRows, Tie
 from tidemem.state.vectors import Floats, stack, unit
 from tidemem.state.view import View
 
 _WINDOW = 16
 _FEWEST_EARLIER, _FEWEST_LATEST, _MOST_LATEST = 3, 2, 4
-_EDGES_PER_NODE = 24
 _BUCKETS = 2048
 _TEXT_WEIGHT = 0.1
 _SAME_TASTE = 0.2  # likeness beyond this, as of two sizes of one product, says no more
@@ -31,38 +31,42 @@ _CENTERED_ON = 512
 _SHOWN_NOTES = 3
 
 
-def drifts(proposals: Sequence[Proposal], view: View, settings: Settings) -> Iterator[Drift]:
-    users = (
-        [p for p in proposals if _may_have_drifted(p.job, view)] if settings.drift.detect else []
-    )
+def drifts(revisions: Sequence[Revision], view: View, settings: Settings) -> Iterator[Drift]:
+    users = [r for r in revisions if settings.drift.detect and _may_have_drifted(r.job, view)]
     if not users:
         return
     catalogue = view.catalogue
     sample = catalogue.vectors[: len(catalogue) : len(catalogue) // _CENTERED_ON + 1]
     center = sample.sum(axis=0) / max(len(sample), 1)
-    for proposal in users:
-        yield from _alarms(proposal, view, center, settings.drift.threshold)
+    queries = [Query("", owner_id(r.job.owner), None, 0, unobserved=_events(r)) for r in users]
+    histories = askers_of(queries, view, settings).histories
+    for revision, history in zip(users, histories, strict=True):
+        if history["count"] >= _FEWEST_EARLIER + _FEWEST_LATEST:
+            yield from _alarms(revision, history, view, center, settings.drift.threshold)
 
 
 def _may_have_drifted(job: MemoryJob, view: View) -> bool:
     """Whether it brings news of a user with enough events to be cut in two."""
     if not (job.evidence and is_user(job.owner)):
         return False
-    user = view.graph.users.find(owner_id(job.owner))
-    known = 0 if user is None else int(view.graph.items_of.edges.size[user])
+    known = len(view.users.history(owner_id(job.owner)))
     return known + len(job.evidence) >= _FEWEST_EARLIER + _FEWEST_LATEST
 
 
-def _alarms(proposal: Proposal, view: View, center: Floats, threshold: float) -> Iterator[Drift]:
+def _events(revision: Revision) -> tuple[Event, ...]:
+    """The view may not have them yet."""
+    sources = (piece.source for piece in revision.job.evidence)
+    return tuple(Event(s.user_id, s.event_id, s.item_id, s.timestamp, None, 0) for s in sources)
+
+
+def _alarms(
+    revision: Revision, history: Record, view: View, center: Floats, threshold: float
+) -> Iterator[Drift]:
     """At each new visit whose score is the first to reach the threshold in a while."""
-    sources = [piece.source for piece in proposal.job.evidence]
-    events = [Event(s.user_id, s.event_id, s.item_id, s.timestamp, None, 0) for s in sources]
-    history = history_of(view, events[0].user_id, None, events)
-    if len(history.items) < _FEWEST_EARLIER + _FEWEST_LATEST:
-        return
-    items, times = history.items[:_WINDOW][::-1].copy(), history.times[:_WINDOW][::-1].tolist()
-    likeness = _likeness(items, history, view, center)
-    triggers = {event.timestamp: event.event_id for event in events}
+    latest = slice(min(history["count"], _WINDOW) - 1, None, -1)
+    items, times = history["items"][latest].copy(), history["times"][latest].tolist()
+    likeness = _likeness(items, history["items"][: history["count"]], view, center)
+    triggers = {event.timestamp: event.event_id for event in _events(revision)}
     quiet_until = 0
     for count in {time: count for count, time in enumerate(times, 1)}.values():
         score, earlier = _contrast(likeness, count)
@@ -70,11 +74,10 @@ def _alarms(proposal: Proposal, view: View, center: Floats, threshold: float) ->
             continue
         is_new = count > quiet_until and times[count - 1] in triggers
         quiet_until = count + _MOST_LATEST
-        # A stale proposal comes round again, and its alarm with it.
-        if is_new and (notes := apply(proposal, view.memory.of(proposal.job.owner))):
+        if is_new and (notes := _notes_after(revision, view)):
             shifts = _shifts(notes, view.catalogue.vectors[items[:count]], earlier)
             yield Drift(
-                user_id=history.user_id,
+                user_id=owner_id(revision.job.owner),
                 timestamp=times[count - 1],
                 trigger=triggers[times[count - 1]],
                 score=round(score, 4),
@@ -83,38 +86,41 @@ def _alarms(proposal: Proposal, view: View, center: Floats, threshold: float) ->
             )
 
 
-def _likeness(items: Ints, history: History, view: View, center: Floats) -> Floats:
+def _notes_after(revision: Revision, view: View) -> list[Note]:
+    replaced = {*revision.retired, *(note.id for note in revision.notes)}
+    stored = view.memory.of(revision.job.owner)
+    return [*(note for note in stored if note.id not in replaced), *revision.notes]
+
+
+def _likeness(items: Ints, own: Ints, view: View, center: Floats) -> Floats:
     """Between items: mostly by what else their other users had, and a little by text."""
-    graph, catalogue = view.graph, view.catalogue
-    edges, hashes = (graph.users_of.edges, graph.items_of.edges), catalogue.hashes.view(np.int64)
-    company = unit(_company(*edges, hashes, history.user, items, history.now))
+    catalogue, company = view.catalogue, np.zeros((len(items), _BUCKETS), np.float32)
+    _company(items, own, view.shared.rows, catalogue.hashes.view(np.int64), company)
+    company = unit(company)
     texts = unit(catalogue.vectors[items] - center) * catalogue.described[items, None]
     return np.asarray(np.minimum(company @ company.T + _TEXT_WEIGHT * texts @ texts.T, _SAME_TASTE))
 
 
-@njit(cache=True)
+@kernel
 def _company(
-    users_of: Edges, items_of: Edges, hashes: NDArray[np.int64], user: int, items: Ints, now: float
-) -> Floats:
-    """For each item, the signed roots of counts of its other users' items, hashed into buckets."""
-    counts = np.zeros((len(items), _BUCKETS), np.float32)
-    for row in range(len(items)):
-        first, end = around(users_of, items[row], now, _EDGES_PER_NODE)
-        for edge in range(first, end):
-            other = users_of.targets[edge]
-            if other == user:
-                continue
-            low, high = around(items_of, other, users_of.times[edge], _EDGES_PER_NODE)
-            for onward in range(low, high):
-                hashed = hashes[items_of.targets[onward]]
-                counts[row, hashed % _BUCKETS] += 1 if hashed < 0 else -1
-        for bucket in range(_BUCKETS):
-            count = counts[row, bucket]
-            counts[row, bucket] = np.copysign(np.sqrt(np.abs(count)), count)
-    return counts
+    items: Ints, own: Ints, rows: ItemRows, hashes: NDArray[np.int64], buckets: Floats
+) -> None:
+    """For each item, the signed roots of the counts in its list, hashed into buckets."""
+    for row, item in enumerate(items):
+        counters = rows.counters[item]
+        _add(buckets[row], hashes[item], counters["ever"] - 1)
+        for at in range(counters["neighbors"]):
+            other = rows.neighbors[item, at]
+            is_own = place_in(own, len(own), other) >= 0  # the user made one of those ties
+            _add(buckets[row], hashes[other], rows.ties[item, at, Tie.USERS] - is_own)
 
 
-@njit(cache=True)
+@kernel
+def _add(buckets: Floats, hashed: int, users: float) -> None:
+    buckets[hashed % _BUCKETS] += np.sqrt(max(users, 0.0)) * (1 if hashed < 0 else -1)
+
+
+@kernel
 def _contrast(likeness: Floats, count: int) -> tuple[float, int]:
     """Of the first `count` items: the best cut's score, and how many items come before it."""
     best, cut = 0.0, 0

@@ -1,6 +1,7 @@
 """Formation and consolidation: where each piece of evidence belongs among an owner's notes."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct, field
@@ -8,89 +9,194 @@ from msgspec import Struct, field
 from tidemem.operators.notes.late_items import KnownItems
 from tidemem.schemas.hashing import stable_id
 from tidemem.schemas.messages import Evidence
-from tidemem.schemas.settings import DAY, MemorySettings
+from tidemem.schemas.settings import MemorySettings
 from tidemem.schemas.tables import CatalogueItem, Link, Note, NoteKind, about_note_id, is_user
-from tidemem.state.vectors import Floats, stack, unit_and_length, unpack
+from tidemem.state.arrays import Ints, Records, Times
+from tidemem.state.kernels import kernel
+from tidemem.state.vectors import Floats, Steps
+
+_GRID = 2048
+_SLOT = np.dtype([("mass", "f8"), ("updated_at", "f8"), ("is_held", "?")], align=True)
+_OWNER = np.dtype(
+    [("slots", "i4"), ("notes", "i4"), ("pieces", "i4"), ("is_user", "?")], align=True
+)
 
 
-class Draft(Struct):
+class Draft(Struct, gc=False):
     """A note as it is about to be, before a writer gives it words."""
 
     id: str
     kind: NoteKind
-    vector: Floats
+    vector: bytes
     mass: float
     updated_at: float
     previous: Note | None = None
     evidence: list[Evidence] = field(default_factory=list)
     links: list[Link] = field(default_factory=list)  # offered to the writer
 
-    def absorb(self, vector: Floats, evidence: Evidence, max_mass: float) -> None:
-        self.vector, length = unit_and_length(self.vector * np.float32(self.mass) + vector)
-        self.mass = min(length, max_mass)
-        self.updated_at = max(self.updated_at, evidence.source.timestamp)
-        self.evidence.append(evidence)
+
+class Change(NamedTuple):
+    """An owner's notes, and the evidence that they have yet to take in, in event order."""
+
+    owner: str
+    notes: Sequence[Note]
+    evidence: Sequence[Evidence]
 
 
-def strength(note: Note | Draft, now: float, settings: MemorySettings) -> float:
-    """A note's mass, halved for each half-life since it was last reinforced."""
-    idle_days = max(now - note.updated_at, 0.0) / DAY
-    return float(note.mass * 0.5 ** (idle_days / settings.half_life_days))
+class _Rules(NamedTuple):
+    consolidate_from: float
+    interests: int
+    audiences: int
+    max_mass: float
+    half_life: float
+    common: Floats  # the calibration's direction, scaled so that its products are what it removes
+
+
+def strength(mass: Any, idle_seconds: Any, half_life: float) -> Any:
+    """A note's mass, halved for each half-life since it was last reinforced. It takes arrays."""
+    return mass * 0.5 ** (np.maximum(idle_seconds, 0.0) / half_life)
+
+
+_strength = kernel(strength)
 
 
 def evolve(
-    owner: str,
-    notes: Sequence[Note],
-    evidence: Sequence[Evidence],
-    items: KnownItems,
-    settings: MemorySettings,
-) -> tuple[list[Draft], list[Draft]]:
-    """Return the drafts that the evidence formed or changed, and those it pushed out.
+    changes: Sequence[Change], items: KnownItems, settings: MemorySettings, half_life: float
+) -> list[tuple[list[Draft], list[Draft]]]:
+    """For each owner, the drafts that the evidence formed or changed, and those it pushed out.
 
     Evidence joins the nearest note if that is near enough, and otherwise forms a new one. At the
     cap, a user's weakest interest makes room, since tastes change; an item's nearest note widens.
     """
-    if not evidence:
-        return [], []
-    kind, cap = (
-        (NoteKind.INTEREST, settings.interests_per_user)
-        if is_user(owner)
-        else (NoteKind.AUDIENCE, settings.audiences_per_item)
+    blank, owners = bytes(2 * items.dimension), []
+    slots: list[Note | None] = []
+    kinds = [NoteKind.INTEREST if is_user(c.owner) else NoteKind.AUDIENCE for c in changes]
+    for (_, notes, evidence), kind in zip(changes, kinds, strict=True):
+        stored: list[Note | None] = [note for note in notes if note.kind == kind and evidence]
+        owners.append((len(slots), len(stored), len(evidence), kind == NoteKind.INTEREST))
+        slots += stored + [None] * len(evidence)  # each piece has a slot, in case it forms a note
+    sources = [piece.source for change in changes for piece in change.evidence]
+    packed = bytearray(b"".join([note.vector if note else blank for note in slots]))
+    states = np.array([(n.mass, n.updated_at, True) if n else (0, 0, False) for n in slots], _SLOT)
+    joined = np.empty(len(sources), np.int32)
+    _evolve(
+        np.array(owners, _OWNER),
+        _steps(packed, items),
+        states,
+        _steps(bytearray(b"".join([items.vector(source.item_id) for source in sources])), items),
+        np.array([source.timestamp for source in sources], np.float64),
+        _Rules(
+            float(settings.consolidate_from),
+            settings.interests_per_user,
+            settings.audiences_per_item,
+            float(settings.max_mass),
+            half_life,
+            items.calibration.removed(items.dimension),
+        ),
+        joined,
     )
-    stored = [note for note in notes if note.kind == kind]
-    held: list[Note | Draft] = [*stored]  # a note becomes a draft only when evidence reaches it
-    vectors = stack([note.vector for note in stored], items.dimension)  # a row for each
-    retired = []
-    for piece in evidence:
-        source = piece.source
-        vector, full = items.vector(source.item_id), len(held) >= cap
-        similarities = vectors.dot(vector).tolist()
-        nearest = max(similarities, default=-np.inf)
-        if nearest >= settings.consolidate_from or (full and kind == NoteKind.AUDIENCE):
-            at = similarities.index(nearest)
-            held[at] = draft = _as_draft(held[at], vectors[at])
-            draft.absorb(vector, piece, settings.max_mass)
-            vectors[at] = draft.vector
-            continue
-        if full:
-            strengths = [strength(note, source.timestamp, settings) for note in held]
-            at = strengths.index(min(strengths))
-            retired.append(_as_draft(held.pop(at), vectors[at]))
-            vectors = np.concatenate((vectors[:at], vectors[at + 1 :]))
-        note_id = stable_id(owner, source.user_id, source.event_id)
-        held.append(Draft(note_id, kind, vector, 1.0, source.timestamp, evidence=[piece]))
-        vectors = np.concatenate((vectors, vector[None]))
-    return [draft for draft in held if isinstance(draft, Draft)], retired
+
+    found: list[tuple[list[Draft], list[Draft]]] = []
+    places, after, size = iter(joined.tolist()), states.tolist(), len(blank)
+    for (owner, _, evidence), kind in zip(changes, kinds, strict=True):
+        drafts: dict[int, Draft] = {}
+        for piece, slot in zip(evidence, places, strict=False):
+            if slot not in drafts:
+                note, vector = slots[slot], bytes(packed[slot * size : (slot + 1) * size])
+                id_ = (
+                    note.id
+                    if note
+                    else stable_id(owner, piece.source.user_id, piece.source.event_id)
+                )
+                mass, updated_at, _ = after[slot]
+                drafts[slot] = Draft(id_, kind, vector, mass, updated_at, note)
+            drafts[slot].evidence.append(piece)
+        first, stored_count, *_ = owners[len(found)]
+        for slot in range(first, first + stored_count):
+            if not after[slot][2] and slot not in drafts and (note := slots[slot]):
+                drafts[slot] = Draft(note.id, kind, note.vector, note.mass, note.updated_at, note)
+        held = [draft for slot, draft in drafts.items() if after[slot][2]]
+        found.append((held, [draft for slot, draft in drafts.items() if not after[slot][2]]))
+    return found
 
 
-def _as_draft(note: Note | Draft, vector: Floats) -> Draft:
-    if isinstance(note, Draft):
-        return note
-    return Draft(note.id, note.kind, vector, note.mass, note.updated_at, note)
+def merged(vectors: Sequence[bytes], max_mass: float) -> tuple[bytes, float]:
+    """The vector and mass of a note that has taken in each of these in turn."""
+    note, mass = np.frombuffer(bytearray(vectors[0]), np.int16), 1.0
+    for vector in vectors[1:]:
+        mass = _absorb(note, mass, np.frombuffer(bytearray(vector), np.int16), max_mass)
+    return note.tobytes(), mass
 
 
 def about(row: CatalogueItem, previous: Note | None) -> Draft:
     """The note that says what an item is."""
     note_id = about_note_id(row.item.item_id)
-    updated_at = row.item.updated_at or 0.0
-    return Draft(note_id, NoteKind.ABOUT, unpack(row.vector), 1.0, updated_at, previous)
+    return Draft(note_id, NoteKind.ABOUT, row.vector, 1.0, row.item.updated_at or 0.0, previous)
+
+
+def _steps(packed: bytearray, items: KnownItems) -> Steps:
+    return np.frombuffer(packed, np.int16).reshape(-1, items.dimension)
+
+
+@kernel
+def _evolve(
+    owners: Records,
+    vectors: Steps,
+    slots: Records,
+    pieces: Steps,
+    times: Times,
+    rules: _Rules,
+    joined: Ints,
+) -> None:
+    piece = 0
+    for owner in owners:
+        first, cap = owner["slots"], rules.interests if owner["is_user"] else rules.audiences
+        for spare in range(first + owner["notes"], first + owner["notes"] + owner["pieces"]):
+            held, nearest, best, weakest, least = 0, -1, -np.inf, -1, np.inf
+            for slot in range(first, spare):
+                if slots[slot]["is_held"]:
+                    held += 1
+                    alike = _cosine(vectors[slot], pieces[piece], rules.common)
+                    idle = times[piece] - slots[slot]["updated_at"]
+                    strong = _strength(slots[slot]["mass"], idle, rules.half_life)
+                    nearest, best = (slot, alike) if alike > best else (nearest, best)
+                    weakest, least = (slot, strong) if strong < least else (weakest, least)
+            is_full = held >= cap and held > 0
+            if not (best >= rules.consolidate_from or (is_full and not owner["is_user"])):
+                if is_full:
+                    slots[weakest]["is_held"] = False
+                nearest = spare
+            note = slots[nearest]
+            note["mass"] = _absorb(vectors[nearest], note["mass"], pieces[piece], rules.max_mass)
+            note["updated_at"], note["is_held"] = max(note["updated_at"], times[piece]), True
+            joined[piece] = nearest
+            piece += 1
+
+
+@kernel
+def _absorb(note: Steps, mass: float, piece: Steps, max_mass: float) -> float:
+    """Turn the note towards the piece, and return its new mass."""
+    if not mass:
+        for axis in range(len(note)):
+            note[axis] = piece[axis]
+        return 1.0
+    squares, weight = np.float32(1e-12), np.float32(mass)
+    for axis in range(len(note)):
+        squares += (weight * np.float32(note[axis]) + np.float32(piece[axis])) ** 2
+    scale = np.float32(_GRID) / np.sqrt(squares)
+    for axis in range(len(note)):
+        note[axis] = np.rint((weight * np.float32(note[axis]) + np.float32(piece[axis])) * scale)
+    return float(min(np.sqrt(squares) / _GRID, max_mass))
+
+
+@kernel
+def _cosine(first: Steps, second: Steps, common: Floats) -> float:
+    """Calibrated."""
+    product = along_first = along_second = np.float32(0)
+    for axis in range(len(first)):
+        a, b = np.float32(first[axis]), np.float32(second[axis])
+        product += a * b
+        along_first += a * common[axis]
+        along_second += b * common[axis]
+    lengths = (_GRID**2 - along_first**2) * (_GRID**2 - along_second**2)
+    return float((product - along_first * along_second) / np.sqrt(max(float(lengths), 1.0)))

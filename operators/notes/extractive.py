@@ -63,7 +63,7 @@ def _summary(items: Sequence[Item]) -> _Summary:
     categories: list[str] = []
     narrowest, brands = [], []
     for item in items:
-        words += _words(item.title)
+        words += title_words(item.title)
         # Category lists run from broad to narrow, and the narrow end says most.
         categories += item.categories[::-1]
         if item.categories:
@@ -92,7 +92,7 @@ def _commonest(names: list[str], most: int) -> list[str]:
 
 
 @lru_cache(maxsize=_ITEMS_CACHED)
-def _words(title: str | None) -> tuple[str, ...]:
+def title_words(title: str | None) -> tuple[str, ...]:
     words = _WORD.findall((title or "")[:_ABOUT_CHARACTERS].lower())
     return tuple(word for word in dict.fromkeys(words) if word not in _FILLER)
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from tidemem.schemas.tables import CatalogueItem, Note, NoteKind
 from tidemem.schemas.wire import Item
-from tidemem.state.catalogue import Catalogue
-from tidemem.state.vectors import Floats, id_vector, unpack
+from tidemem.state.shared.catalogue import Catalogue
+from tidemem.state.vectors import id_vector, pack, unpack
 
 _SAME_FROM = 0.99
 
@@ -14,7 +14,7 @@ class KnownItems:
     """The catalogue, and the rows that a job carries because the view may not hold them yet."""
 
     def __init__(self, catalogue: Catalogue, carried: Iterable[CatalogueItem]) -> None:
-        self.dimension = catalogue.dimension
+        self.dimension, self.calibration = catalogue.dimension, catalogue.calibration()
         self._stored = catalogue.rows
         self._newer: dict[str, CatalogueItem] = {}
         for row in carried:
@@ -29,9 +29,9 @@ class KnownItems:
         row = self.row(item_id)
         return row.item if row else Item(item_id)
 
-    def vector(self, item_id: str) -> Floats:
+    def vector(self, item_id: str) -> bytes:
         row = self.row(item_id)
-        return unpack(row.vector) if row and row.vector else id_vector(item_id, self.dimension)
+        return (row and row.vector) or pack(id_vector(item_id, self.dimension))
 
 
 def formed_blind(notes: Iterable[Note], items: KnownItems) -> list[Note]:
@@ -42,10 +42,11 @@ def formed_blind(notes: Iterable[Note], items: KnownItems) -> list[Note]:
 
 def _is_blind(note: Note, items: KnownItems) -> bool:
     item_id = note.sources[0].item_id
-    for source in note.sources:
-        if source.item_id != item_id:
-            return False
+    if note.sources[-1].item_id != item_id:
+        return False
     row = items.row(item_id)
     if not (row and row.vector) or row.vector == note.vector:
+        return False
+    if any(source.item_id != item_id for source in note.sources):
         return False
     return bool(unpack(note.vector) @ id_vector(item_id, items.dimension) >= _SAME_FROM)

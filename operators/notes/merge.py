@@ -2,22 +2,34 @@
 
 from collections.abc import Sequence
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from tidemem.schemas.messages import Edit, Proposal
+from tidemem.schemas.messages import Edit, MemoryJob
 from tidemem.schemas.settings import MemorySettings
-from tidemem.schemas.tables import AppliedEdit, Link, Note, NoteKind
+from tidemem.schemas.tables import AppliedEdit, Lineage, Link, Note, NoteKind
 from tidemem.state.vectors import pack, unit, unpack
 
 
-def with_edits(proposal: Proposal, based_on: Sequence[Note], settings: MemorySettings) -> Proposal:
-    """The proposal, and then its job's edits."""
-    job, version = proposal.job, proposal.based_on + 1
+class Revision(Struct, frozen=True, gc=False):
+    """A change to one owner's notes."""
+
+    job: MemoryJob
+    version: int
+    notes: Sequence[Note]  # new or changed
+    retired: Sequence[str]
+    lineage: Sequence[Lineage]
+    edits: Sequence[AppliedEdit] = ()
+
+
+def with_edits(revision: Revision, based_on: Sequence[Note], settings: MemorySettings) -> Revision:
+    """The revision, and then its job's edits."""
+    job, version = revision.job, revision.version
     if not job.edits:
-        return proposal
+        return revision
     stored = {note.id: note for note in based_on}
-    notes = {id_: note for id_, note in stored.items() if id_ not in proposal.retired}
-    notes |= {note.id: note for note in proposal.notes}
+    notes = {id_: note for id_, note in stored.items() if id_ not in revision.retired}
+    notes |= {note.id: note for note in revision.notes}
     applied = []
     # Notes are written before they are linked, whatever order the edits came in.
     for edit in sorted(job.edits, key=lambda edit: not edit.text):
@@ -38,7 +50,7 @@ def with_edits(proposal: Proposal, based_on: Sequence[Note], settings: MemorySet
         for note in sorted(of_kind, key=lambda note: (-note.updated_at, note.id))[cap:]:
             del notes[note.id]
     return replace(
-        proposal,
+        revision,
         notes=tuple(note for note in notes.values() if note.version == version),
         retired=tuple(id_ for id_ in stored if id_ not in notes),
         edits=tuple(applied),

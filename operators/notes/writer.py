@@ -1,7 +1,6 @@
 """The protocol that every note writer follows, be it extractive or a language model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Protocol
 
 from msgspec import Struct
@@ -9,10 +8,9 @@ from msgspec import Struct
 from tidemem.operators.notes.evolve import Draft
 from tidemem.schemas.tables import Link, Source
 from tidemem.schemas.wire import Item
-from tidemem.state.vectors import Floats
 
 
-class Task(Struct, frozen=True):
+class Task(Struct, frozen=True, gc=False):
     """One note to write, with all that a writer may read for it."""
 
     draft: Draft
@@ -20,13 +18,12 @@ class Task(Struct, frozen=True):
     items: tuple[Item, ...]  # of those sources; for an about note, the item itself
 
 
-@dataclass(frozen=True, slots=True)
-class Content:
+class Content(Struct, frozen=True, gc=False):
     text: str
     keywords: tuple[str, ...]
     tags: tuple[str, ...]
     context: str
-    vector: Floats
+    vector: bytes
     links: tuple[Link, ...]  # chosen from those that the draft offers
     writer: str | None = None  # where the writer left this note to another
 

@@ -1,163 +1,123 @@
-"""Neighbour pruning: MemRec's curation, with all five features computed."""
+"""Scoring neighbours by a domain's rules, and keeping the best."""
 
-import operator
-from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple, get_args
 
+import msgspec
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
-from tidemem.operators.pruning.overlap import category_jaccard
-from tidemem.operators.retrieval.history import LATEST_ITEMS, NOBODY, History
 from tidemem.schemas.rules import Feature, Rules, Term
-from tidemem.schemas.settings import DAY
-from tidemem.state.adjacency import Edges, around
-from tidemem.state.arrays import Ints, Times
-from tidemem.state.vectors import Floats, unit
-from tidemem.state.view import View
+from tidemem.state.arrays import Ints, Records
+from tidemem.state.kernels import kernel
 
-POOL_USERS = 50
-PROFILE_ITEMS = 3  # a user's categories are those of this many latest items
-_USERS_PER_ITEM = 128
-_COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+FEATURES: tuple[Feature, ...] = get_args(Feature)
+EDGE_WEIGHT, RECENCY_DAYS, CO_INTERACTIONS, METADATA_OVERLAP, MEMORY_SIMILARITY = range(5)
 
 Scores = NDArray[np.float64]
 
-
-@dataclass(frozen=True, slots=True)
-class Neighbors:
-    """Users and items side by side: `nodes` holds a user number where `is_user`."""
-
-    nodes: Ints
-    is_user: NDArray[np.bool_]
-    features: dict[Feature, Scores]
-
-    def take(self, positions: NDArray[np.intp]) -> "Neighbors":
-        features = {name: values[positions] for name, values in self.features.items()}
-        return Neighbors(self.nodes[positions], self.is_user[positions], features)
-
-
-def prune(pool: Neighbors, rules: Rules) -> tuple[Neighbors, Scores]:
-    """Keep the k neighbours that the rules score highest, after meeting both minimums."""
-    scores = score(pool, rules)
-    order = np.argsort(-scores, kind="stable")
-    is_user = pool.is_user[order]
-    reserved = np.where(
-        is_user, np.cumsum(is_user) <= rules.min_users, np.cumsum(~is_user) <= rules.min_items
-    )
-    kept = order[reserved | (np.cumsum(~reserved) <= rules.k - reserved.sum())]
-    return pool.take(kept), scores[kept]
+_COUNT = len(FEATURES)
+_RULE = np.dtype(
+    [
+        ("of_items", "?"),
+        ("of_users", "?"),
+        ("least", "f8", _COUNT),
+        ("most", "f8", _COUNT),
+        ("multiply", "f8", _COUNT + 1),  # a weight for each feature, then a constant
+        ("add", "f8", _COUNT + 1),
+        ("decay_per_day", "f8"),
+        ("decay_per_period", "f8"),
+    ],
+    align=True,
+)
 
 
-def score(pool: Neighbors, rules: Rules) -> Scores:
-    """Start from the edge weight and apply each rule in turn."""
-    features = pool.features
-    scores = features["edge_weight"]
-    for rule in rules.rules:
-        applies = pool.is_user == (rule.only == "users") if rule.only else np.True_
+class Ruleset(NamedTuple):
+    """`Rules` as compiled code takes them."""
+
+    rules: Records
+    k: int
+    min_users: int
+    min_items: int
+
+
+def compiled(rules: Rules) -> Ruleset:
+    return _compiled(msgspec.json.encode(rules))
+
+
+@lru_cache(maxsize=16)
+def _compiled(encoded: bytes) -> Ruleset:
+    rules = msgspec.json.decode(encoded, type=Rules)
+    table = np.zeros(len(rules.rules), _RULE)
+    table["least"], table["most"] = -np.inf, np.inf
+    for row, rule in zip(table, rules.rules, strict=True):
+        row["of_items"], row["of_users"] = rule.only != "users", rule.only != "items"
         for feature, comparison, threshold in rule.when:
-            applies = applies & _COMPARISONS[comparison](features[feature], threshold)
-        changed = scores
-        if rule.multiply is not None:
-            changed = changed * _value(rule.multiply, features)
-        if rule.decay_per_day is not None:
-            changed = changed * np.exp(-rule.decay_per_day * features["recency_days"])
-        if rule.add is not None:
-            changed = changed + _value(rule.add, features)
-        scores = np.where(applies, changed, scores)
-    return scores
+            at, is_floor = FEATURES.index(feature), comparison.startswith(">")
+            if not comparison.endswith("="):
+                threshold = float(np.nextafter(threshold, np.inf if is_floor else -np.inf))
+            bound, tighter = (row["least"], max) if is_floor else (row["most"], min)
+            bound[at] = tighter(bound[at], threshold)
+        row["multiply"] = _weights(1.0 if rule.multiply is None else rule.multiply)
+        row["add"] = _weights(rule.add or 0.0)
+        row["decay_per_day"] = rule.decay_per_day or 0.0
+        row["decay_per_period"] = rule.decay_per_period or 0.0
+    return Ruleset(table, rules.k, rules.min_users, rules.min_items)
 
 
-def _value(term: Term, features: dict[Feature, Scores]) -> Scores | float:
-    if not isinstance(term, dict):
-        return term
-    return sum(w if name == "constant" else w * features[name] for name, w in term.items())
+def _weights(term: Term) -> list[float]:
+    named: dict[str, float] = {**term} if isinstance(term, dict) else {"constant": term}  # type: ignore[dict-item]
+    return [named.get(name, 0.0) for name in (*FEATURES, "constant")]
 
 
-def neighbor_pool(history: History, view: View) -> Neighbors:
-    """The user's latest items, and the users who share most of them."""
-    graph, items, now = view.graph, history.items, history.now
-    users = _sharers(graph.users_of.edges, len(graph.users), history.user, items, now)
-    shared, sharers, last_active, latest = _compare(
-        graph.items_of.edges, len(view.catalogue), users, items, now
-    )
-
-    categories, profile = view.catalogue.categories, items[:PROFILE_ITEMS]
-    own = memory_vector(history, view)
-    by_kind: dict[Feature, tuple[NDArray[np.number], NDArray[np.number]]] = {
-        "edge_weight": (
-            np.arange(len(items), 0, -1) / max(len(items), 1),
-            shared / max(len(items), 1),
-        ),
-        "recency_days": ((now - history.times) / DAY, np.abs(now - last_active) / DAY),
-        "co_interactions": (sharers, shared),
-        "metadata_overlap": (
-            category_jaccard(categories, profile, items.reshape(-1, 1)),
-            category_jaccard(categories, profile, latest),
-        ),
-        "memory_similarity": (
-            view.memory.item_vectors()[items] @ own,
-            view.memory.user_vectors()[users] @ own,
-        ),
-    }
-    return Neighbors(
-        np.concatenate((items, users)),
-        np.arange(len(items) + len(users)) >= len(items),
-        {name: np.concatenate(pair, dtype=np.float64) for name, pair in by_kind.items()},
-    )
+@kernel
+def score(features: Scores, is_user: bool, rules: Records, periods_per_day: float) -> float:
+    """Start from a neighbour's edge weight, and apply each rule in turn."""
+    total = features[EDGE_WEIGHT]
+    for rule in rules:
+        applies = rule["of_users"] if is_user else rule["of_items"]
+        multiply, add = rule["multiply"][_COUNT], rule["add"][_COUNT]
+        for at in range(_COUNT):
+            applies &= (rule["least"][at] <= features[at]) & (features[at] <= rule["most"][at])
+            multiply += rule["multiply"][at] * features[at]
+            add += rule["add"][at] * features[at]
+        if applies:
+            decay = rule["decay_per_day"] + rule["decay_per_period"] * periods_per_day
+            if decay:
+                multiply *= np.exp(-decay * features[RECENCY_DAYS])
+            total = total * multiply + add
+    return 0.0 if np.isnan(total) else float(total)  # as of rules that overflow
 
 
-def memory_vector(history: History, view: View) -> Floats:
-    """The user's notes in sum or, before their first note, their items in sum."""
-    if history.user != NOBODY and (own := view.memory.user_vectors()[history.user]).any():
-        return np.asarray(own)
-    return unit(view.catalogue.vectors[history.items].sum(axis=0))
+@kernel
+def best_first(scores: Scores, order: Ints) -> None:
+    """Write the positions by falling score. Among equals, the earlier comes first."""
+    for at in range(len(scores)):
+        ahead, own = 0, scores[at]
+        for other in range(len(scores)):  # no branches, which on short lists beats a sort
+            ahead += (scores[other] > own) | ((scores[other] == own) & (other < at))
+        order[ahead] = at
 
 
-@njit(cache=True)
-def _sharers(users_of: Edges, user_count: int, user: int, items: Ints, now: float) -> Ints:
-    """Among users who share equally many items, those met through newer edges come first."""
-    slots = np.zeros(user_count, np.int32)
-    met = np.empty(len(items) * _USERS_PER_ITEM, np.int32)
-    shared, last_item = np.zeros_like(met), np.full_like(met, -1)
-    count = 0
-    for item in items:
-        first, end = around(users_of, item, now, _USERS_PER_ITEM)
-        for edge in range(end - 1, first - 1, -1):
-            other = users_of.targets[edge]
-            if other == user:
-                continue
-            if slots[other] == 0:
-                met[count] = other
-                count += 1
-                slots[other] = count
-            if last_item[slots[other] - 1] != item:
-                last_item[slots[other] - 1] = item
-                shared[slots[other] - 1] += 1
-    return met[np.argsort(-shared[:count], kind="mergesort")[:POOL_USERS]]
+@kernel
+def prune(scores: Scores, items: int, ruleset: Ruleset, order: Ints) -> int:
+    """Write the positions of the k best neighbours, after meeting both minimums, and count them.
 
-
-@njit(cache=True)
-def _compare(
-    items_of: Edges, item_count: int, users: Ints, items: Ints, now: float
-) -> tuple[Ints, Ints, Times, Ints]:
-    """Shared items by user, sharing users by item, and each user's latest time and items."""
-    slots = np.zeros(item_count, np.int32)
-    for slot in range(len(items)):
-        slots[items[slot]] = slot + 1
-    shared, sharers = np.zeros(len(users), np.int32), np.zeros(len(items), np.int32)
-    last_user = np.full(len(items), -1, np.int32)
-    last_active = np.empty(len(users))
-    latest = np.full((len(users), PROFILE_ITEMS), -1, np.int32)
-    for row in range(len(users)):
-        first, end = around(items_of, users[row], now, 4 * LATEST_ITEMS)
-        last_active[row] = items_of.times[end - 1]
-        for back in range(min(PROFILE_ITEMS, end - first)):
-            latest[row, back] = items_of.targets[end - 1 - back]
-        for edge in range(first, end):
-            slot = slots[items_of.targets[edge]] - 1
-            if slot >= 0 and last_user[slot] != row:
-                last_user[slot] = row
-                shared[row] += 1
-                sharers[slot] += 1
-    return shared, sharers, last_active, latest
+    `scores` has those of so many items, and then those of users.
+    """
+    best_first(scores, order)
+    owed_items = min(ruleset.min_items, items)
+    owed_users = min(ruleset.min_users, len(scores) - items)
+    free, kept = ruleset.k - owed_users - owed_items, 0
+    for at in order[: len(scores)]:
+        if at >= items and owed_users:
+            owed_users -= 1
+        elif at < items and owed_items:
+            owed_items -= 1
+        elif free:
+            free -= 1
+        else:
+            continue
+        order[kept] = at
+        kept += 1
+    return kept

@@ -1,158 +1,173 @@
-"""Online learning: capture an example before its event is observed, and train on it later."""
+"""Online learning: Adam steps over examples, and how far to trust the result."""
 
-import heapq
+import math
 from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
+from msgspec.structs import replace
 
-from tidemem.operators.ranking.features import feature_names, features, parts_behind
-from tidemem.operators.ranking.negatives import with_negatives
+from tidemem.operators.ranking.columns import COLUMNS, LAYOUT, NAMES, PRIOR, Column
 from tidemem.operators.ranking.network import Network
-from tidemem.operators.retrieval.gather import Context, Parts, candidates
-from tidemem.schemas.errors import InputError
-from tidemem.schemas.hashing import stable_hash
-from tidemem.schemas.messages import Example
+from tidemem.schemas.messages import FEATURE_STEPS, Example
 from tidemem.schemas.settings import RankerSettings, Settings
-from tidemem.schemas.tables import Event, Weights
+from tidemem.schemas.tables import Lead, Weights
 from tidemem.state.vectors import Floats
-from tidemem.state.view import View
 
-# What the ranker believes before its first example.
-_PRIOR = {
-    "co_recent": 1.0,
-    "co_close": 1.0,
-    "pruned_users": 0.5,
-    "two_hops": 0.5,
-    "events_10d": 0.5,
-    "events_30d": 0.5,
-    "text_recent": 0.5,
-    "interest_latest": 0.5,
-}
 _MOMENTUM_KEPT, _VARIANCE_KEPT = 0.9, 0.999
+_WEIGHT_DECAY = 0.1
 _AVERAGED_STEPS = 100
 _CENTERED_EXAMPLES = 5000
 _REMEMBERED_EXAMPLES = 4096
+_JUDGED_EXAMPLES = 20_000
+# The network's lead over the prior, in standard errors, from which it is trusted at all, and fully.
+_TRUSTED_FROM, _TRUSTED_FULLY = 1.0, 3.0
 
 
-def parts_read(weights: Weights | None, settings: Settings) -> Parts:
-    """A ranker goes on reading the parts of the memory that it began with."""
-    return parts_behind(weights.features) if weights else frozenset(settings.method.reads)
+@dataclass(frozen=True, slots=True)
+class Ranker:
+    of_returning: Network
+    of_newcomers: Network
+    typical: Floats  # the features of an item drawn at random
+
+    def network(self, latest_items: int) -> Network:
+        return self.of_returning if latest_items else self.of_newcomers
 
 
-def choose_examples(
-    events: Iterable[Event], weights: Weights | None, settings: Settings
-) -> list[Event]:
-    """The events to learn from: all while the ranker is young, then a seeded share, to a cap.
-
-    An example costs as much as a recommendation, and the ranker gains little from the rest.
-    """
-    young = weights is None or weights.examples < settings.ranker.young_until_examples
-    limit = 2**64 * (1 if young else settings.ranker.example_share)
-    by_id = {example_id(event, settings.seed): event for event in events}
-    ids = heapq.nsmallest(settings.ranker.examples_per_batch, by_id)
-    return [by_id[id_] for id_ in ids if id_ < limit]
+def is_current(weights: Weights) -> bool:
+    """Whether they are of this release's features."""
+    return weights.features == NAMES
 
 
-def example_id(event: Event, seed: int) -> int:
-    return stable_hash("example", seed, event.user_id, event.event_id)
+def ranker(weights: Weights | None, settings: Settings) -> Ranker:
+    """The prior, moved towards the network as far as that has proved to rank better."""
+    return _ranker(weights or untrained(settings.ranker.hidden, settings.seed))
 
 
-def capture(event: Event, context: Context, view: View, settings: Settings) -> Example | None:
-    """The event as a choice among candidates and random items; None if it could not be ranked."""
-    chosen = view.catalogue.numbers.find(event.item_id)
-    if chosen is None or context.barred[chosen]:
-        return None
-    id_, retrieved = example_id(event, settings.seed), candidates(context, view)
-    counts = (settings.ranker.hard_negatives, settings.ranker.uniform_negatives)
-    items, stands_for = with_negatives(
-        chosen, retrieved, context.barred, view.catalogue.hashes, np.uint64(id_), counts
-    )
-    return Example(id_, features(context, items, view).astype("<f2").tobytes(), _pack(stands_for))
+@lru_cache(maxsize=16)
+def _ranker(weights: Weights) -> Ranker:
+    network, center = _network(_unpack(weights.serving), weights), _unpack(weights.center)
+    leads = (weights.lead_with_returning, weights.lead_with_newcomers)
+    returning, newcomers = (network.for_serving(center, PRIOR, trust(lead)) for lead in leads)
+    return Ranker(returning, newcomers, _unpack(weights.typical))
 
 
-def ranker(weights: Weights | None, settings: Settings) -> Network:
-    weights = _current(weights, settings)
-    return Network(_unpack(weights.serving), _unpack(weights.center), weights.hidden)
+def trust(lead: Lead) -> float:
+    errors = lead.total / math.sqrt(lead.squares) if lead.squares else 0.0
+    return min(max((errors - _TRUSTED_FROM) / (_TRUSTED_FULLY - _TRUSTED_FROM), 0.0), 1.0)
 
 
 def learn(
     weights: Weights | None, examples: Iterable[Example], settings: Settings
 ) -> Weights | None:
     """The weights after Adam steps over the examples, or None if none of them is new."""
-    weights = _current(weights, settings)
+    weights = weights or untrained(settings.ranker.hidden, settings.seed)
     learned = np.frombuffer(weights.learned, "<u8").tolist()
     seen = set(learned)
-    width = len(weights.features)
-    # One of another width was captured by an earlier release, before there were any weights.
-    fresh = {e.id: e for e in examples if e.id not in seen and _width(e) == width}
+    fresh = {e.id: e for e in examples if e.id not in seen and e.layout == LAYOUT}
     if not fresh:
         return None
     ids = sorted(fresh)  # hashes, so this shuffles the batch
-    lists, stands_for = _padded([fresh[id_] for id_ in ids], width)
-
-    serving, training, momentum, variance = (
-        _unpack(packed).copy()
-        for packed in (weights.serving, weights.training, weights.momentum, weights.variance)
-    )
-    center = _unpack(weights.center)
-    pull = min(len(ids) / min(weights.examples + len(ids), _CENTERED_EXAMPLES), 1)
-    center = center + pull * (lists[stands_for > 0].mean(axis=0) - center)
-    network = Network(training, center, weights.hidden)
-    steps = weights.steps
-    for batch in _minibatches(len(ids), settings.ranker):
-        steps += 1
-        gradient = network.gradient(lists[batch], stands_for[batch])
-        # A thin batch, as on a quiet day, counts for less.
-        gradient *= len(batch) / settings.ranker.examples_per_step
-        momentum += (1 - _MOMENTUM_KEPT) * (gradient - momentum)
-        variance += (1 - _VARIANCE_KEPT) * (gradient * gradient - variance)
-        spread = np.sqrt(variance / (1 - _VARIANCE_KEPT**steps)) + 1e-8
-        training -= settings.ranker.learning_rate * momentum / spread
-        serving += (training - serving) / min(1 + steps / 10, _AVERAGED_STEPS)
-    return Weights(
-        weights.features,
-        weights.hidden,
-        steps,
-        weights.examples + len(ids),
-        center=_pack(center),
-        serving=_pack(serving),
-        training=_pack(training),
-        momentum=_pack(momentum),
-        variance=_pack(variance),
+    lists, represents = _padded([fresh[id_] for id_ in ids])
+    weights = _with_means(_judged(weights, lists, represents), lists, represents)
+    lists -= _unpack(weights.center)
+    return replace(
+        _stepped(weights, lists, represents, settings.ranker),
+        examples=weights.examples + len(ids),
         learned=np.array((learned + ids)[-_REMEMBERED_EXAMPLES:], "<u8").tobytes(),
     )
 
 
-def _minibatches(count: int, settings: RankerSettings) -> list[np.ndarray]:
-    return np.array_split(np.arange(count), -(-count // settings.examples_per_step))
+def _judged(weights: Weights, lists: Floats, represents: Floats) -> Weights:
+    """Score the network against the prior on examples that it has not yet learned."""
+    network = _network(_unpack(weights.serving), weights)
+    network, rows = (
+        network.for_serving(_unpack(weights.center), PRIOR, 1),
+        lists.reshape(-1, COLUMNS),
+    )
+
+    def gains(scores: Floats) -> Floats:
+        scores = scores.reshape(represents.shape)
+        ahead = (represents * (scores > scores[:, :1])).sum(axis=1)
+        return np.asarray(1 / np.log2(2 + ahead))
+
+    def updated(lead: Lead, margins: Floats) -> Lead:
+        kept = math.exp(-len(margins) / _JUDGED_EXAMPLES)
+        total, squares = float(margins.sum()), float(np.square(margins).sum())
+        return Lead(kept * lead.total + total, kept**2 * lead.squares + squares)
+
+    margins = gains(network.scores(rows)) - gains(rows @ PRIOR)
+    is_returning = lists[:, 0, Column.HISTORY_LENGTH] > 0
+    return replace(
+        weights,
+        lead_with_returning=updated(weights.lead_with_returning, margins[is_returning]),
+        lead_with_newcomers=updated(weights.lead_with_newcomers, margins[~is_returning]),
+    )
 
 
-def _width(example: Example) -> int:
-    return 2 * len(example.features) // len(example.stands_for)
+def _with_means(weights: Weights, lists: Floats, represents: Floats) -> Weights:
+    pull = min(len(lists) / min(weights.examples + len(lists), _CENTERED_EXAMPLES), 1)
+
+    def moved(packed: bytes, shares: Floats) -> bytes:
+        mean = shares.ravel() @ lists.reshape(-1, COLUMNS) / shares.sum()
+        return _pack(_unpack(packed) + pull * (mean - _unpack(packed)))
+
+    center = moved(weights.center, (represents > 0).astype(np.float32))
+    return replace(weights, center=center, typical=moved(weights.typical, represents))
 
 
-def _padded(examples: list[Example], width: int) -> tuple[Floats, Floats]:
-    longest = max(len(example.stands_for) for example in examples) // 4
-    lists = np.zeros((len(examples), longest, width), np.float32)
-    stands_for = np.zeros((len(examples), longest), np.float32)
+def _stepped(
+    weights: Weights, lists: Floats, represents: Floats, settings: RankerSettings
+) -> Weights:
+    serving, training, momentum, variance = (
+        _unpack(packed).copy()
+        for packed in (weights.serving, weights.training, weights.momentum, weights.variance)
+    )
+    network, steps = _network(training, weights), weights.steps
+    count = -(-len(lists) // settings.examples_per_step)
+    for step in range(count):
+        batch = slice(step * len(lists) // count, (step + 1) * len(lists) // count)
+        steps += 1
+        gradient = network.gradient(lists[batch], represents[batch])
+        # A thin batch, as on a quiet day, counts for less.
+        gradient *= (batch.stop - batch.start) / settings.examples_per_step
+        momentum += (1 - _MOMENTUM_KEPT) * (gradient - momentum)
+        variance += (1 - _VARIANCE_KEPT) * (gradient * gradient - variance)
+        spread = np.sqrt(variance / (1 - _VARIANCE_KEPT**steps)) + 1e-8
+        training -= settings.learning_rate * (momentum / spread + _WEIGHT_DECAY * training)
+        serving += (training - serving) / min(1 + steps / 10, _AVERAGED_STEPS)
+    return replace(
+        weights,
+        steps=steps,
+        serving=_pack(serving),
+        training=_pack(training),
+        momentum=_pack(momentum),
+        variance=_pack(variance),
+    )
+
+
+def _padded(examples: list[Example]) -> tuple[Floats, Floats]:
+    longest = max(len(example.represents) for example in examples) // 4
+    lists = np.zeros((len(examples), longest, COLUMNS), np.float32)
+    represents = np.zeros((len(examples), longest), np.float32)
     for at, example in enumerate(examples):
-        rows = np.frombuffer(example.features, "<f2").reshape(-1, width)
+        rows = np.frombuffer(example.features, "<i2").reshape(-1, COLUMNS)
         lists[at, : len(rows)] = rows
-        stands_for[at, : len(rows)] = _unpack(example.stands_for)
-    return lists, stands_for
+        represents[at, : len(rows)] = _unpack(example.represents)
+    lists *= np.float32(1 / FEATURE_STEPS)
+    return lists, represents
 
 
-def _current(weights: Weights | None, settings: Settings) -> Weights:
-    names = feature_names(parts_read(weights, settings))
-    if weights is None:
-        prior = np.array([_PRIOR.get(name, 0) for name in names], np.float32)
-        start = Network.untrained(prior, settings.ranker.hidden, settings.seed).parameters
-        packed, zeros = _pack(start), _pack(np.zeros_like(start))
-        arrays = (_pack(np.zeros_like(prior)), packed, packed, zeros, zeros, b"")
-        return Weights(names, settings.ranker.hidden, 0, 0, *arrays)
-    if weights.features != names:
-        raise InputError("the stored ranker was trained on other features; upgrade tidemem")
-    return weights
+def _network(parameters: Floats, weights: Weights) -> Network:
+    return Network(parameters, COLUMNS, weights.hidden)
+
+
+@lru_cache(maxsize=16)
+def untrained(hidden: int, seed: int) -> Weights:
+    start = Network.untrained(PRIOR, hidden, seed).parameters
+    packed, zeros, center = _pack(start), _pack(np.zeros_like(start)), _pack(np.zeros_like(PRIOR))
+    return Weights(NAMES, hidden, 0, 0, center, packed, packed, zeros, zeros, b"", center)
 
 
 def _pack(values: np.ndarray) -> bytes:

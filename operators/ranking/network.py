@@ -1,4 +1,4 @@
-"""The ranker's model: a linear prior plus two hidden layers, over one flat parameter vector."""
+"""The ranker's model: a linear part plus two hidden layers, over one flat parameter vector."""
 
 import math
 from functools import cache
@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from tidemem.state.kernels import kernel
 from tidemem.state.vectors import Floats
 
 
@@ -20,20 +21,18 @@ def _layout(inputs: int, hidden: int) -> list[tuple[slice, tuple[int, ...]]]:
 class Network:
     """Its layers are views of `parameters`, so a change to that array changes the network.
 
-    It reads features as offsets from `center`, from which it learns in fewer examples.
+    It is trained on features less their mean, from which it learns in fewer examples.
     """
 
-    def __init__(self, parameters: Floats, center: Floats, hidden: int) -> None:
-        self.parameters = parameters
-        self._center = center
-        layout = _layout(len(center), hidden)
-        self._layers = [parameters[span].reshape(shape) for span, shape in layout]
+    def __init__(self, parameters: Floats, inputs: int, hidden: int) -> None:
+        self.parameters, self._shape = parameters, (inputs, hidden)
+        self._layers = [parameters[span].reshape(shape) for span, shape in _layout(*self._shape)]
 
     @classmethod
     def untrained(cls, prior: Floats, hidden: int, seed: int) -> "Network":
         """A network that scores by the linear prior alone."""
         size = _layout(len(prior), hidden)[-1][0].stop
-        network = cls(np.zeros(size, np.float32), np.zeros_like(prior), hidden)
+        network = cls(np.zeros(size, np.float32), len(prior), hidden)
         linear, first, _, second, _, _ = network._layers
         linear[:] = prior
         random = np.random.default_rng(seed)
@@ -41,37 +40,55 @@ class Network:
             layer[:] = random.normal(0, math.sqrt(2 / len(layer)), layer.shape)
         return network
 
-    def scores(self, rows: Floats) -> Floats:
-        return self._forward(rows - self._center)[0]
+    def for_serving(self, center: Floats, prior: Floats, trust: float) -> "Network":
+        """One that reads features as they are, and is only `trust` of the way from the prior."""
+        network = Network(self.parameters.copy(), *self._shape)
+        linear, first, first_bias, _, _, output = network._layers
+        first_bias -= center @ first
+        linear[:] = prior + trust * (linear - prior)
+        output *= trust
+        return network
 
-    def gradient(self, lists: Floats, stands_for: Floats) -> Floats:
+    def scores(self, rows: Floats) -> Floats:
+        return self._forward(rows)[0]
+
+    def gradient(self, lists: Floats, represents: Floats) -> Floats:
         """Of the mean softmax loss over lists whose first row is the chosen item.
 
-        Weighting each row by how many items it stands for makes the loss an estimate of the
+        Weighting each row by how many items it represents makes the loss an estimate of the
         softmax over the whole catalogue.
         """
         _, _, _, second, _, output = self._layers
-        rows = lists.reshape(-1, lists.shape[-1]) - self._center
+        rows = lists.reshape(-1, lists.shape[-1])
         scores, wide, narrow = self._forward(rows)
-        scores = np.where(stands_for > 0, scores.reshape(stands_for.shape), -np.inf)
-        odds = np.exp(scores - scores.max(axis=1, keepdims=True)) * stands_for
+        scores = np.where(represents > 0, scores.reshape(represents.shape), -np.inf)
+        odds = np.exp(scores - scores.max(axis=1, keepdims=True)) * represents
         errors = odds / odds.sum(axis=1, keepdims=True)
         errors[:, 0] -= 1
         at_score = errors.ravel() / len(lists)
         at_narrow = at_score[:, None] * output * (narrow > 0)
         at_wide = at_narrow @ second.T * (wide > 0)
+        ones = np.ones_like(at_score)  # a product sums columns several times as fast as `sum`
         parts = (
             at_score @ rows,
             rows.T @ at_wide,
-            at_wide.sum(axis=0),
+            ones @ at_wide,
             wide.T @ at_narrow,
-            at_narrow.sum(axis=0),
+            ones @ at_narrow,
             at_score @ narrow,
         )
         return np.concatenate([part.ravel() for part in parts])
 
     def _forward(self, rows: Floats) -> tuple[Floats, Floats, Floats]:
         linear, first, first_bias, second, second_bias, output = self._layers
-        wide = np.maximum(rows @ first + first_bias, 0)
-        narrow = np.maximum(wide @ second + second_bias, 0)
+        _activate(wide := rows @ first, first_bias)
+        _activate(narrow := wide @ second, second_bias)
         return rows @ linear + narrow @ output, wide, narrow
+
+
+@kernel
+def _activate(sums: Floats, biases: Floats) -> None:
+    for row in range(len(sums)):
+        for column in range(len(biases)):
+            biased = sums[row, column] + biases[column]
+            sums[row, column] = biased if biased > 0 else np.float32(0)

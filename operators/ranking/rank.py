@@ -1,74 +1,92 @@
-"""Ranking: gather, retrieve, score, and keep the best."""
+"""Ranking a batch of queries: retrieve, describe, score, and keep the best."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tidemem.operators.ranking.features import features
-from tidemem.operators.ranking.learn import parts_read, ranker
-from tidemem.operators.ranking.network import Network
-from tidemem.operators.retrieval.gather import Context, candidates, gather
-from tidemem.operators.retrieval.history import history_of
+from tidemem.operators.likeness import cosines_to
+from tidemem.operators.ranking.features import Lists, features
+from tidemem.operators.ranking.learn import Ranker, ranker
+from tidemem.operators.retrieval.askers import Askers, askers_of
+from tidemem.operators.retrieval.candidates import Reads, reads_of, retrieve
 from tidemem.schemas.hashing import Hashes, salted, stable_hash
 from tidemem.schemas.messages import Query
 from tidemem.schemas.settings import Settings
 from tidemem.state.arrays import Ints
-from tidemem.state.vectors import Floats
+from tidemem.state.shared.shared import Items
+from tidemem.state.vectors import Floats, in_steps
 from tidemem.state.view import View
 
+AT_ONCE = 16  # queries, whose features then fit in the processor's cache
+
 _INSTRUCTED_CANDIDATES = 200
-_ORDINARY_ITEMS = 33
 
 
 @dataclass(frozen=True, slots=True)
-class Ranking:
-    context: Context
-    network: Network
-    items: Ints  # best first
+class Rankings:
+    """The arrays have a row for each of `lists.items`."""
+
+    queries: Sequence[Query]
+    askers: Askers
+    shared: Items
+    reads: Reads
+    ranker: Ranker
+    lists: Lists  # the best first
     scores: Floats
     features: Floats
     likeness: Floats  # to the instruction; 0 without one
-    ordinary: Floats  # for reasons, the features of items from all over the catalogue
 
 
-def rank(query: Query, view: View, settings: Settings, wish: Floats | None = None) -> Ranking:
-    """`wish` is the vector of the query's instruction."""
-    history = history_of(
-        view,
-        query.user_id,
-        query.now,
-        query.unobserved,
-        knows_request_time=settings.ranker.knows_request_time,
+def rank(
+    queries: Sequence[Query], view: View, settings: Settings, instructions: Mapping[str, Floats]
+) -> Rankings:
+    """`instructions` has the encoder's vector for each query's instruction."""
+    askers, shared, reads = askers_of(queries, view, settings), view.items(), reads_of(settings)
+    retrieved = retrieve(askers, shared, reads)
+    salts = [tie_salt(settings.seed, query.user_id, query.trigger) for query in queries]
+    found, counts = retrieved["items"], retrieved["count"].tolist()
+    candidates, alike = [], {}
+    for at, query in enumerate(queries):
+        items = found[at, : counts[at]]
+        if query.instruction:
+            alike[at] = _likeness(instructions[query.instruction], view)
+        if query.candidates is not None:
+            items = _offered(query.candidates, view)
+        elif query.instruction or len(items) < query.k:
+            items = _widened(
+                items,
+                askers.barred[askers.barred_from[at] : askers.barred_from[at + 1]],
+                alike.get(at),
+                query.k,
+                salts[at],
+                view,
+            )
+        candidates.append(items)
+
+    lists, model = Lists.of(candidates), ranker(view.weights, settings)
+    rows, starts = features(askers, retrieved, lists, shared, reads), lists.starts.tolist()
+    scores, likeness = np.zeros((2, len(rows)), np.float32)
+    hashes, best = view.catalogue.hashes[lists.items], []
+    for at, latest_items in enumerate(askers.histories["count"].tolist()):
+        # One product for each query, as BLAS rounds a row by its place in the matrix.
+        span = slice(starts[at], starts[at + 1])
+        scores[span] = model.network(latest_items).scores(rows[span])
+        if at in alike:
+            likeness[span] = alike[at][candidates[at]]
+            scores[span] += settings.ranker.instruction_weight * likeness[span]
+        best.append(top_k(scores[span], hashes[span], salts[at], queries[at].k) + starts[at])
+    kept, kept_starts = Lists.of(best)
+    shown = Lists(lists.items[kept], kept_starts)
+    return Rankings(
+        queries, askers, shared, reads, model, shown, scores[kept], rows[kept], likeness[kept]
     )
-    context = gather(history, view, settings.rules, parts_read(view.weights, settings))
-    hashes, salt = view.catalogue.hashes, tie_salt(settings.seed, query.user_id, query.trigger)
-    likeness = _likeness(wish, view)
-    if query.candidates is None:
-        marked = candidates(context, view)
-        if wish is not None:
-            alike = np.flatnonzero((likeness > 0) & ~context.barred)
-            count = max(query.k, _INSTRUCTED_CANDIDATES)
-            marked[alike[top_k(likeness[alike], hashes[alike], salt, count)]] = True
-        items = _filled(marked, context, view, query.k, salt)
-    else:
-        items = _offered(query.candidates, view)
-    count = len(view.catalogue)
-    spread = (
-        np.arange(_ORDINARY_ITEMS * bool(query.with_reasons and count)) * count // _ORDINARY_ITEMS
-    )
-    described = features(context, np.concatenate((items, spread), dtype=np.int32), view)
-    rows, ordinary = described[: len(items)], described[len(items) :]
-    network = ranker(view.weights, settings)
-    scores = network.scores(rows) + settings.ranker.instruction_weight * likeness[items]
-    best = top_k(scores, hashes[items], salt, query.k)
-    items = items[best]
-    return Ranking(context, network, items, scores[best], rows[best], likeness[items], ordinary)
 
 
-def standing_query(user_id: str, k: int) -> Query:
+def standing_query(user_id: str, k: int, instruction: str | None = None) -> Query:
     """What to recommend as things stand, with no event or request behind it."""
-    return Query("recommend", user_id, None, k)
+    return Query("recommend", user_id, None, k, instruction=instruction)
 
 
 def tie_salt(seed: int, user_id: str, trigger: str) -> int:
@@ -79,8 +97,11 @@ def top_k(scores: NDArray[np.number], hashes: Hashes, salt: int, k: int) -> NDAr
     """Positions of the k best scores. Ties fall by a salted hash, never by position."""
     contenders = np.arange(len(scores))
     if len(scores) > k:
-        contenders = np.flatnonzero(scores >= np.partition(scores, -k)[-k])
-    order = np.lexsort((salted(hashes[contenders], salt), -scores[contenders]))
+        contenders = (scores >= np.partition(scores, -k)[-k]).nonzero()[0]
+    best = scores[contenders]
+    order = best.argsort()[::-1]
+    if (best[order[1:]] == best[order[:-1]]).any():
+        order = np.lexsort((salted(hashes[contenders], salt), -best))
     return contenders[order[:k]]
 
 
@@ -91,18 +112,32 @@ def _offered(item_ids: tuple[str, ...], view: View) -> Ints:
     return items[~view.catalogue.withdrawn[items]]
 
 
-def _likeness(wish: Floats | None, view: View) -> Floats:
+def _likeness(instruction: Floats, view: View) -> Floats:
     """By item, the cosine of its text to the instruction."""
-    catalogue, count = view.catalogue, len(view.catalogue)
-    if wish is None:
-        return np.zeros(count, np.float32)
-    return np.asarray(catalogue.vectors[:count] @ wish * catalogue.described[:count])
+    catalogue = view.catalogue
+    alike, steps = (
+        np.empty(len(catalogue), np.float32),
+        in_steps(catalogue.calibration().vectors(instruction)),
+    )
+    cosines_to(steps, catalogue.cards().texts, alike)
+    return alike * catalogue.described[: len(catalogue)]
 
 
-def _filled(marked: NDArray[np.bool_], context: Context, view: View, k: int, salt: int) -> Ints:
-    """The candidates; where memory offers fewer than k, other items make up the number."""
-    if (short := k - np.count_nonzero(marked)) > 0:
-        others = np.flatnonzero(~(marked | context.barred))
-        drawn = top_k(np.zeros(len(others)), view.catalogue.hashes[others], salt, int(short))
-        marked[others[drawn]] = True
-    return np.flatnonzero(marked).astype(np.int32)
+def _widened(
+    items: Ints, barred: Ints, likeness: Floats | None, k: int, salt: int, view: View
+) -> Ints:
+    """With the items nearest to an instruction, and with any others that it takes to make k.
+
+    Only these two cases read the whole catalogue.
+    """
+    hashes, is_free = view.catalogue.hashes, ~view.catalogue.withdrawn[: len(view.catalogue)]
+    is_free[barred] = False
+    if likeness is not None:
+        alike = np.flatnonzero((likeness > 0) & is_free)
+        count = max(k, _INSTRUCTED_CANDIDATES)
+        items = np.union1d(items, alike[top_k(likeness[alike], hashes[alike], salt, count)])
+    if (short := k - len(items)) > 0:
+        is_free[items] = False
+        others = np.flatnonzero(is_free)
+        items = np.append(items, others[top_k(np.zeros(len(others)), hashes[others], salt, short)])
+    return items.astype(np.int32)

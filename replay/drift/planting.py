@@ -13,12 +13,12 @@ import pyarrow as pa
 from tidemem.replay.drift.scenarios import Scenario
 from tidemem.replay.drift.tastes import Tastes
 from tidemem.replay.evaluation.options import Options
-from tidemem.replay.evaluation.protocols import score_from, time_at
+from tidemem.replay.evaluation.protocols import epoch_seconds, score_from, time_at
 from tidemem.replay.readers.dataset import Dataset
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.hashing import stable_hash, stable_id
 from tidemem.schemas.tables import Key
-from tidemem.state.catalogue import Catalogue
+from tidemem.state.shared.catalogue import Catalogue
 
 _TAKING_PART = """
     SELECT user_id, position, timestamp, event_id FROM events
@@ -97,7 +97,7 @@ def plant(
     count = min(max(round(scenario.share * len(pairs)), 1), len(pairs) - 1)
     changed = set(np.random.default_rng(seed).permutation(len(pairs))[:count].tolist())
 
-    planter = _Planter(dataset, scenario, since, at, options.epoch_seconds, seed)
+    planter = _Planter(dataset, scenario, since, at, epoch_seconds(dataset, options), seed)
     moves: list[_Row] = []
     copies: list[_Row] = []
     for number in sorted(changed):

@@ -7,7 +7,7 @@ from scipy.sparse import csr_array, diags_array
 
 from tidemem.replay.readers.dataset import Dataset
 from tidemem.state.arrays import Numbering
-from tidemem.state.catalogue import Catalogue
+from tidemem.state.shared.catalogue import Catalogue
 from tidemem.state.vectors import Floats, unit
 
 _FACTORS = 32

@@ -85,7 +85,7 @@ def _co_cosine(items: Ints, weights: Floats, past: Past) -> NDArray[np.float64]:
     return np.asarray(shared / norms)
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def _shared_users(
     users_of: Edges, items_of: Edges, item_count: int, items: Ints, weights: NDArray[np.float64]
 ) -> NDArray[np.float64]:
@@ -95,13 +95,13 @@ def _shared_users(
     visit = 0
     for at in range(len(items)):
         first = users_of.start[items[at]]
-        for user in users_of.targets[first : first + users_of.size[items[at]]]:
+        for user in users_of.rows[first : first + users_of.size[items[at]]]["target"]:
             if user_marks[user] == at:
                 continue
             user_marks[user] = at
             visit += 1
             start = items_of.start[user]
-            for item in items_of.targets[start : start + items_of.size[user]]:
+            for item in items_of.rows[start : start + items_of.size[user]]["target"]:
                 if item_marks[item] != visit:
                     item_marks[item] = visit
                     sums[item] += weights[at]

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tidemem.replay.drift.scenarios import Scenario
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.methods import PRESETS, Method, method_named
-from tidemem.schemas.settings import DAY, Budget
+from tidemem.schemas.settings import Budget
 
 BASELINES = ("popularity", "trending", "item-knn", "recent", "star")
 SYSTEMS = ("tidemem", *BASELINES)
@@ -40,7 +40,7 @@ class Options(Struct, frozen=True):
     candidates: Candidates = Candidates()
     score_from: float | None = None
     sample: int | None = None
-    epoch_seconds: float = DAY
+    epoch_seconds: float | None = None  # by default, as suits the log
     only_logged_items: bool = False
     users: int | None = None
     warm_up: int = 1

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from tidemem.operators.ranking.rank import tie_salt
+from tidemem.replay.evaluation.graph import Graph
 from tidemem.replay.evaluation.options import Candidates
 from tidemem.replay.evaluation.protocols import Target
 from tidemem.schemas.hashing import salted, stable_hash
-from tidemem.schemas.tables import CatalogueItem, Event, Key
+from tidemem.schemas.tables import CatalogueItem, Key
 from tidemem.schemas.wire import Interaction, Item
 from tidemem.state.arrays import Ints, grown
-from tidemem.state.graph import Graph
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +42,7 @@ class Past:
 
     def learn(self, events: Iterable[Interaction]) -> None:
         for event in events:
-            item = self.graph.add_item(event.item_id)
-            self.graph.add(Event.of(event))
+            item = self.graph.add(event)
             history = self._histories.setdefault(event.user_id, {})
             if history.pop(item, None) is None:
                 self.distinct_users = grown(self.distinct_users, item + 1)

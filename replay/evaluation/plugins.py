@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
+from msgspec.structs import replace
 
 from tidemem.inference.encoder import Encoder
 from tidemem.operators.notes.extractive import ExtractiveWriter, shorten
@@ -16,6 +17,7 @@ from tidemem.replay.evaluation.systems import Baseline
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.tables import NoteKind
 from tidemem.schemas.wire import Interaction, Item
+from tidemem.state.vectors import pack
 
 _NOTE_CHARACTERS = 2000
 
@@ -109,7 +111,7 @@ class PluggedWriter:
             raise InputError(f"{self.name} must return one text, not empty, for each interest")
         texts = [shorten(text, _NOTE_CHARACTERS) for text in texts]
         for at, text, vector in zip(own, texts, self._encoder.encode(texts), strict=True):
-            contents[at] = replace(contents[at], text=text, vector=vector, writer=None)
+            contents[at] = replace(contents[at], text=text, vector=pack(vector), writer=None)
         return contents
 
 

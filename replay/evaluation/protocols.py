@@ -14,11 +14,13 @@ from tidemem.replay.evaluation.options import Options
 from tidemem.replay.evaluation.ties import settle_ties
 from tidemem.replay.readers.dataset import Dataset
 from tidemem.schemas.hashing import stable_hash
-from tidemem.schemas.settings import RankerSettings
+from tidemem.schemas.settings import DAY, RankerSettings
 from tidemem.schemas.tables import Event, Key
 from tidemem.schemas.wire import Interaction
 
-_FEW_EPOCHS = 30
+_EPOCH_LENGTHS = (DAY, 6 * 3600.0, 3600.0, 600.0, 60.0, 10.0, 1.0)
+_ENOUGH_EPOCHS, _FEW_EPOCHS = 200, 30
+_LEAST_EPOCH_EVENTS = 20
 _LOO_EPOCH_EVENTS = 16
 _ASKED_AT_ONCE = 32
 
@@ -102,6 +104,20 @@ def score_from(dataset: Dataset, options: Options) -> float:
     return options.score_from
 
 
+def epoch_seconds(dataset: Dataset, options: Options) -> float:
+    """By default, the longest usual length that cuts the log into enough epochs."""
+    if options.epoch_seconds is not None:
+        return options.epoch_seconds
+    enough = min(_ENOUGH_EPOCHS, dataset.summary.events // _LEAST_EPOCH_EVENTS)
+    return max(_EPOCH_LENGTHS, key=lambda length: min(_epoch_count(dataset, length), enough))
+
+
+def _epoch_count(dataset: Dataset, length: float) -> int:
+    query = "SELECT count(DISTINCT floor(timestamp / $length)) FROM events"
+    ((count,),) = dataset.select(query, {"length": length})
+    return int(count)
+
+
 def time_at(dataset: Dataset, index: int) -> float:
     query = f"SELECT timestamp FROM events ORDER BY timestamp LIMIT 1 OFFSET {index}"
     ((timestamp,),) = dataset.select(query)
@@ -118,13 +134,13 @@ def ranker_settings(settings: RankerSettings, options: Options) -> RankerSetting
 
 
 def _stream(dataset: Dataset, options: Options, seed: int, only: frozenset[Key] | None) -> Schedule:
-    first = score_from(dataset, options)
+    first, length = score_from(dataset, options), epoch_seconds(dataset, options)
     parameters = {"score_from": first}
     census = _census(dataset, _STREAM, parameters, options, seed, only)
 
     def epochs() -> Iterator[Epoch]:
         rows = dataset.interactions(_STREAM, EVENT_ORDER, parameters)
-        for batch in _by_epoch(rows, options.epoch_seconds):
+        for batch in _by_epoch(rows, length):
             epoch = Epoch([], [event for event, _ in batch])
             by_user: dict[str, list[Interaction]] = {}
             for event, label in batch:
@@ -135,15 +151,11 @@ def _stream(dataset: Dataset, options: Options, seed: int, only: frozenset[Key] 
                 own.append(event)
             yield epoch
 
-    ((spanned,),) = dataset.select(
-        "SELECT count(DISTINCT floor(timestamp / $length)) FROM events",
-        {"length": options.epoch_seconds},
-    )
-    warnings = []
-    if spanned < _FEW_EPOCHS:
+    warnings, spanned = [], _epoch_count(dataset, length)
+    if spanned < min(_FEW_EPOCHS, _epoch_count(dataset, _EPOCH_LENGTHS[-1])):
         warnings.append(
             f"The log spans only {spanned} epoch{'s' * (spanned > 1)}, and systems learn between "
-            "epochs. A shorter --epoch, such as 1h, lets them learn more often."
+            "epochs. A shorter --epoch lets them learn more often."
         )
     return Schedule(
         *(epochs(), census.labels, census.targets, dataset.summary.events, first, warnings),
@@ -168,7 +180,7 @@ def _leave_one_out(dataset: Dataset, options: Options, seed: int) -> Schedule:
         return dataset.interactions(f"FROM ({_LOO}) WHERE label = '{label}'", order)
 
     def epochs() -> Iterator[Epoch]:
-        for batch in _by_epoch(labelled("learn", EVENT_ORDER), options.epoch_seconds):
+        for batch in _by_epoch(labelled("learn", EVENT_ORDER), epoch_seconds(dataset, options)):
             yield Epoch([], [event for event, _ in batch])
         for batch in _chunks(labelled("rehearse", "md5(user_id)")):
             yield Epoch([], [event for event, _ in batch])

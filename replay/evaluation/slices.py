@@ -43,7 +43,7 @@ def traits_of(target: Target, past: Past) -> Traits:
         )
         drift = 1 - float(late @ early)
     item = catalogue.numbers.find(target.event.item_id)
-    first = [] if item is None else past.graph.users_of.of(item)[1][:1].tolist()
+    first = [] if item is None else past.graph.users_of.of(item)["time"][:1].tolist()
     return Traits(drift, len(history), (target.event.timestamp - first[0]) / DAY if first else None)
 
 

@@ -12,7 +12,7 @@ from tidemem.state.view import View
 
 
 def memory_summary(view: View, settings: Settings, encoder: Encoder) -> MemorySummary:
-    indexes = (view.item_index, *view.memory.indexes.values())
+    indexes = (view.item_index, *(index for _, index in view.memory.indexes()))
     return MemorySummary(
         writer=writers_of(view),
         encoder=settings.encoder,

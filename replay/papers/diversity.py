@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from tidemem.state.catalogue import Catalogue
+from tidemem.state.shared.catalogue import Catalogue
 
 _TOP = 5
 

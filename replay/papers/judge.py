@@ -8,7 +8,7 @@ from tidemem.operators.lm.prompting.page import Page, title_of
 from tidemem.operators.lm.ranking import QUALITIES, RATINGS
 from tidemem.operators.notes.extractive import shorten
 from tidemem.schemas.settings import Settings
-from tidemem.state.catalogue import Catalogue
+from tidemem.state.shared.catalogue import Catalogue
 
 
 class Given(NamedTuple):

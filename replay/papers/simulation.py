@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tidemem.operators.lm.history import history_of
 from tidemem.operators.lm.presets import READERS
 from tidemem.operators.lm.prompting import shapes
 from tidemem.operators.lm.prompting.page import Line, Page, Toolkit, title_of
 from tidemem.operators.lm.ranking import Briefing, Need, show_briefing, shuffled
-from tidemem.operators.retrieval.history import history_of
 from tidemem.replay.evaluation.past import Past
 from tidemem.schemas.hashing import stable_hash
 from tidemem.schemas.tables import Event
@@ -72,5 +72,5 @@ def _trial(
     ids, wanted = past.catalogue.numbers.ids, ratio * len(positives)
     drawn = np.random.default_rng(salt).choice(len(ids), min(wanted + len(had), len(ids)), False)
     negatives = [ids[item] for item in drawn if ids[item] not in had][:wanted]
-    history = history_of(kit.view, target.user_id, None)
+    history = history_of(kit.view, kit.settings, target.user_id, None)
     return Need(history, (*positives, *negatives), salt), set(positives)

@@ -11,6 +11,7 @@ from tidemem.replay.readers.layouts import LAYOUTS, Layout, Pick
 from tidemem.replay.readers.reading import DESCRIBING, ITEM_FIELDS, LOG_FIELDS, POSITION
 from tidemem.replay.readers.rows import NoTableError, Source
 from tidemem.schemas.errors import InputError, RecordError
+from tidemem.schemas.feedback import MEANINGS
 from tidemem.schemas.limits import COLUMNS
 from tidemem.schemas.names import NO_ID, OTHER_NAMES, fold
 from tidemem.schemas.parsing import (
@@ -21,7 +22,7 @@ from tidemem.schemas.parsing import (
     parse_number,
     parse_rating,
 )
-from tidemem.schemas.wire import KINDS, Interaction
+from tidemem.schemas.wire import Interaction
 
 _CLOCK = re.compile(r"\d\d?:\d\d.*")
 # Names in a log that count only if their values fit. A plain `title` there is often a review's.
@@ -38,7 +39,7 @@ _LOOSE_NAMES = {
 }
 _FITS: dict[str, Callable[[object], object]] = {
     "rating": lambda value: parse_rating(value) or True,
-    "kind": lambda value: parse_kind(value) in KINDS,
+    "kind": lambda value: parse_kind(value) in MEANINGS,
     "label": lambda value: parse_number(value) == -1 or parse_flag(value, "") is not None,
     "quantity": lambda value: parse_number(value) is not None,
     "thumb": lambda value: parse_flag(value, "") is not None,

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from tidemem.replay.readers.reports import FileReport
-from tidemem.schemas.wire import KINDS, Item
+from tidemem.schemas.feedback import MEANINGS
+from tidemem.schemas.wire import Item
 
 _YEAR_1973, _YEAR_1990, _YEAR_2100 = 1e8, 631_152_000, 4_102_444_800
 _NAMED_KINDS = 10
@@ -48,7 +49,7 @@ def time_doubts(first: float, last: float) -> Iterator[str]:
 
 
 def kind_doubts(kinds: Iterable[str]) -> Iterator[str]:
-    if others := [kind for kind in kinds if kind not in KINDS]:
+    if others := [kind for kind in kinds if kind not in MEANINGS]:
         more = f" and {len(others) - _NAMED_KINDS:,} more" * (len(others) > _NAMED_KINDS)
         yield (
             f"These kinds are not known, and count as plain choices: "

@@ -49,7 +49,7 @@ def explore(runs: Sequence[Run], named: Sequence[str], sampled: int) -> Explorer
         return None
     memory = open_memory(run.folder)
     view = memory.view
-    sizes = zip(view.graph.users.ids, view.graph.items_of.edges.size.tolist(), strict=False)
+    sizes = zip(view.users.numbers.ids, view.users.histories.edges.size.tolist(), strict=False)
     lengths = {user_id: events for user_id, events in sizes if events}
     if unknown := [user_id for user_id in named if user_id not in lengths]:
         raise InputError(
@@ -90,8 +90,6 @@ def _fed_notes(
 
 
 def _rows(run: Run, table: Table, owners: list[str]) -> list[dict[str, str]]:
-    if table not in run.tables:
-        return []
     path = run.folder / "memory" / f"{table}.parquet"
     try:
         with path.open("rb") as file:

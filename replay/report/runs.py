@@ -20,7 +20,6 @@ from tidemem.replay.evaluation.metrics import METRICS, gains
 from tidemem.replay.evaluation.results import Results
 from tidemem.replay.runs.saved_run import read_run_manifest
 from tidemem.schemas.errors import InputError
-from tidemem.schemas.tables import Table
 
 # Two logs may give one id to different events, so the item is part of the key.
 EventKey = tuple[str, str, str]
@@ -46,7 +45,6 @@ class Recipe(Struct, frozen=True):
 class Run:
     name: str
     folder: Path
-    tables: tuple[Table, ...]  # that a memory of its format has
     results: Results
     recipe: Recipe
     events: list[EventKey]  # the scored ones, sorted
@@ -88,7 +86,7 @@ def _names(folders: Sequence[Path]) -> list[str]:
 
 
 def _open(folder: Path, name: str) -> Run:
-    tables = read_run_manifest(folder).tables
+    read_run_manifest(folder)  # refuses what is not a run of a known format
     results, recipe = _read_results(folder)
     path = folder / "ranks.parquet"
     try:
@@ -104,7 +102,7 @@ def _open(folder: Path, name: str) -> Run:
     except (OSError, ValueError, KeyError, pa.ArrowException) as error:
         raise InputError(f"{path} is missing or damaged: {error}") from None
     digest = hashlib.sha256(msgspec.json.encode(events)).hexdigest()
-    return Run(name, folder, tables, results, recipe, events, digest, times, gained)
+    return Run(name, folder, results, recipe, events, digest, times, gained)
 
 
 def _read_results(folder: Path) -> tuple[Results, Recipe]:

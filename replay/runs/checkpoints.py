@@ -16,7 +16,6 @@ from tidemem.replay.papers.judge import Given
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.tables import Key
 from tidemem.schemas.wire import Drift
-from tidemem.state.communities import LayerState
 from tidemem.state.snapshots.exact_copy import frames_of, view_from
 from tidemem.state.snapshots.frames import Frames, partial_of, write_frames
 from tidemem.streams.embedded import EmbeddedRuntime
@@ -37,7 +36,6 @@ class _Pipeline(Struct):
     allowance: Allowance
     usage: dict[str, Usage]
     spent: tuple[int, int, str]
-    communities: list[LayerState] | None = None  # late events leave them a little behind the rows
 
 
 class Checkpoints:
@@ -93,7 +91,6 @@ class Checkpoints:
                     *(system.reasons, system.failed_rankings, system.warmed, system.alarms()),
                     *(worker.allowance, dict(account.by_purpose)),
                     spent=(account.calls, account.tokens, account.last_fault),
-                    communities=worker.view.graph.crowds.state(),
                 )
                 yield from frames_of(worker.view)
 
@@ -118,22 +115,18 @@ class Checkpoints:
         if (found := frames.read(int)) != FORMAT_VERSION:
             raise InputError(
                 f"{self.path} has format version {found}, and this tidemem reads version "
-                f"{FORMAT_VERSION}; upgrade tidemem, or drop --resume to begin again"
+                f"{FORMAT_VERSION}; drop --resume to begin again"
             )
         stored = frames.read(dict[str, bytes])
         if changed := [
-            name for name, part in self._identity.items() if _differs(part, stored.get(name))
+            name
+            for name, part in self._identity.items()
+            if msgspec.json.encode(part) != stored.get(name)
         ]:
             raise InputError(
                 f"the unfinished replay had other {' and '.join(changed)}; repeat its command, "
                 "or drop --resume to begin again"
             )
-
-
-def _differs(part: object, stored: bytes | None) -> bool:
-    if stored and isinstance(part, Struct):  # a setting added since then takes its default
-        stored = msgspec.json.encode(msgspec.json.decode(stored, type=type(part)))
-    return msgspec.json.encode(part) != stored
 
 
 def _restore_pipeline(pipeline: Pipeline, account: Account, frames: Frames) -> None:
@@ -144,8 +137,6 @@ def _restore_pipeline(pipeline: Pipeline, account: Account, frames: Frames) -> N
     account.by_purpose.update(saved.usage)
     account.calls, account.tokens, account.last_fault = saved.spent
     view = view_from(frames)
-    if saved.communities:
-        view.graph.crowds.restore(saved.communities)
     runtime.worker = dataclasses.replace(runtime.worker, view=view, allowance=saved.allowance)
 
 

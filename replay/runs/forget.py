@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -13,14 +11,13 @@ import pyarrow.parquet as pq
 from tidemem.inference.cache import forget_user_text
 from tidemem.inference.encoder import SentenceEncoder
 from tidemem.inference.reply_cache import forget_replies
-from tidemem.operators.explain.explanation import writers_of
 from tidemem.operators.notes.extractive import ExtractiveWriter
+from tidemem.replay.runs.migrate import draft_memory
 from tidemem.replay.runs.rewriting import rewriting
-from tidemem.replay.runs.saved_run import FORMAT_VERSION, RunManifest, read_run_manifest
+from tidemem.replay.runs.saved_run import RunManifest, open_memory, read_run_manifest
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.messages import Erasure
 from tidemem.schemas.tables import ERASER, Forgotten, Table
-from tidemem.state.snapshots.parquet import load_snapshot, save_snapshot
 from tidemem.state.view import View
 from tidemem.streams.embedded import EmbeddedRuntime
 from tidemem.streams.stage import Topic, Worker
@@ -33,7 +30,6 @@ class ForgottenInRun:
     was_done: bool
     ranks: int
     cached_replies: int
-    left_vectors: bool  # an earlier release cached those of a model's notes among the items'
 
 
 def forget_in_run(
@@ -45,23 +41,21 @@ def forget_in_run(
         manifest, view, erasure = read_run_manifest(folder), None, None
         if manifest.memory:
             tell("Reading the run")
-            view = load_snapshot(folder / "memory", manifest.memory.dimension, manifest.tables)
+            view = open_memory(folder, tuple(Table)).view
             erasure = erasure_of(user_id, view, until)
         ranks = sum(_without(user_id, path, draft) for path in sorted(folder.glob("*.parquet")))
         if not (erasure or ranks or until is not None):
             return None
         replies = forget_replies(cache, user_id.__eq__)
         forget_user_text(cache)
-        left_vectors = Table.FORGOTTEN not in manifest.tables and bool(view and view.edits)
         was_done = bool(view and erasure and is_done(erasure, view))
         if view and erasure and not was_done:
             tell("Erasing")
             _erase(erasure, view, manifest)
             tell("Saving the run")
-            save_snapshot(view, draft / "memory")
-            (draft / "run.json").write_bytes(_recounted(folder / "run.json", view))
+            draft_memory(view, folder, draft)
     marker = view.forgotten.of(user_id) if view else None
-    return ForgottenInRun(marker, was_done, ranks, replies, left_vectors)
+    return ForgottenInRun(marker, was_done, ranks, replies)
 
 
 def _erase(erasure: Erasure, view: View, manifest: RunManifest) -> None:
@@ -85,15 +79,3 @@ def _without(user_id: str, path: Path, draft: Path) -> int:
         with (draft / path.name).open("wb") as output:
             pq.write_table(kept, output, compression="zstd")
     return len(rows) - len(kept)
-
-
-def _recounted(path: Path, view: View) -> bytes:
-    """The results stand as they were measured; what describes the memory follows it."""
-    fields, notes = msgspec.json.decode(path.read_bytes(), type=dict[str, Any]), view.memory.notes
-    fields["format_version"] = FORMAT_VERSION
-    fields["memory"] |= {
-        "writer": writers_of(view),
-        "notes": len(notes),
-        "links": sum(len(note.links) for note in notes.values()),
-    }
-    return msgspec.json.format(msgspec.json.encode(fields)) + b"\n"

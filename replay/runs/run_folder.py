@@ -21,11 +21,11 @@ from tidemem.replay.run import Replay
 from tidemem.replay.runs.saved_run import FORMAT_VERSION
 from tidemem.schemas.errors import InputError, writing_to
 from tidemem.schemas.tables import Table
-from tidemem.state.snapshots.parquet import save_snapshot
+from tidemem.state.snapshots.parquet import DERIVED, save_snapshot
 
 _CONTENTS = {"run.json", "ranks.parquet", "memory"}
 _UNFINISHED = "unfinished.json"
-_MEMORY_FILES = {f"{table}.parquet" for table in Table}
+_MEMORY_FILES = {f"{table}.parquet" for table in Table} | {DERIVED}
 _LIBRARIES = ("tidemem", "duckdb", "numba", "numpy", "pyarrow", "sentence-transformers")
 _RANKS = pa.schema(
     {

@@ -8,26 +8,28 @@ from typing import Any
 
 import msgspec
 
+from tidemem.operators.pruning.absorb import absorb
+from tidemem.operators.ranking.learn import is_current
 from tidemem.replay.evaluation.results import MemorySummary
+from tidemem.replay.progress import Progress, silent
 from tidemem.replay.runs.rewriting import finish_rewrite
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import Settings
-from tidemem.schemas.tables import Table, Write
-from tidemem.state.snapshots.parquet import load_snapshot, snapshot_rows
+from tidemem.schemas.tables import Table, Weights, Write
+from tidemem.state.snapshots.parquet import load_for_user, load_snapshot, snapshot_rows
 from tidemem.state.view import View
+from tidemem.streams.relearn import relearn
 
-FORMAT_VERSION = 3
-_ADDED_IN = {Table.EDITS: 2, Table.FORGOTTEN: 3}
+FORMAT_VERSION = 4
+OLDEST_VERSION = 3
+
+_RANKED_BY = (Table.ITEMS, Table.EVENTS, Table.NOTES, Table.WEIGHTS, Table.FORGOTTEN)
 
 
 class RunManifest(msgspec.Struct):
     format_version: int
     settings: Settings
     memory: MemorySummary | None
-
-    @property
-    def tables(self) -> tuple[Table, ...]:
-        return tuple(table for table in Table if _ADDED_IN.get(table, 1) <= self.format_version)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,22 +48,45 @@ class SavedRows:
     fingerprint: str
 
 
-def open_memory(folder: Path) -> SavedMemory:
-    """The memory of a run, to recommend from. Lineage, which ranking never reads, stays on disk."""
-    settings, summary, stored = _read_manifest(folder)
-    tables = tuple(table for table in stored if table not in (Table.LINEAGE, Table.EDITS))
+def open_memory(
+    folder: Path, tables: tuple[Table, ...] = _RANKED_BY, progress: Progress = silent
+) -> SavedMemory:
+    """The memory of a run. By default lineage, which ranking never reads, stays on disk."""
+    settings, summary = _read_manifest(folder)
     view = load_snapshot(folder / "memory", summary.dimension, tables)
+    absorb(view, settings)
+    if view.weights and not is_current(view.weights):
+        step = "Retraining an earlier release's ranker (`tidemem migrate RUN` does it for good)"
+        view.weights = relearn(view, settings, progress(step, len(view.events)))
     return SavedMemory(view, settings, summary)
 
 
-def open_rows(folder: Path) -> SavedRows:
+def open_for_user(folder: Path, user_id: str, progress: Progress = silent) -> SavedMemory:
+    """The shared state and one user's, which is all that their recommendations read."""
+    settings, summary = _read_manifest(folder)
+    is_enough = "interest-links" not in settings.method.reads and not _has_old_ranker(folder)
+    view = load_for_user(folder / "memory", summary.dimension, user_id) if is_enough else None
+    return SavedMemory(view, settings, summary) if view else open_memory(folder, progress=progress)
+
+
+def open_rows(folder: Path, progress: Progress = silent) -> SavedRows:
     """The memory of a run as table writes. It is read through first, so none of it is damaged."""
-    settings, summary, stored = _read_manifest(folder)
-    memory = folder / "memory"
-    counts = {table: sum(1 for _ in snapshot_rows(memory, table)) for table in stored}
-    writes = (Write(table, r.key, r) for table in stored for r in snapshot_rows(memory, table))
+    settings, summary = _read_manifest(folder)
+    retrained = open_memory(folder, progress=progress).view if _has_old_ranker(folder) else None
+
+    def writes(table: Table) -> Iterator[Write]:
+        is_retrained = retrained and table == Table.WEIGHTS
+        rows = (
+            retrained.rows(table)
+            if retrained and is_retrained
+            else snapshot_rows(folder / "memory", table)
+        )
+        return (Write(table, row.key, row) for row in rows)
+
+    counts = {table: sum(1 for _ in writes(table)) for table in Table}
     fingerprint = hashlib.sha256((folder / "run.json").read_bytes()).hexdigest()
-    return SavedRows(writes, counts, settings, summary.dimension, fingerprint)
+    every = (write for table in Table for write in writes(table))
+    return SavedRows(every, counts, settings, summary.dimension, fingerprint)
 
 
 def read_run_manifest(folder: Path) -> RunManifest:
@@ -69,10 +94,12 @@ def read_run_manifest(folder: Path) -> RunManifest:
     finish_rewrite(folder)
     try:
         fields = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
-        if (found := fields.get("format_version", 0)) not in range(1, FORMAT_VERSION + 1):
+        found = fields.get("format_version", 0)
+        if found not in range(OLDEST_VERSION, FORMAT_VERSION + 1):
+            cure = "replay its log again" if found in range(OLDEST_VERSION) else "upgrade tidemem"
             raise InputError(
-                f"{folder} has format version {found}, and this tidemem reads up to version "
-                f"{FORMAT_VERSION}; upgrade tidemem"
+                f"{folder} has format version {found}, and this tidemem reads versions "
+                f"{OLDEST_VERSION} to {FORMAT_VERSION}; {cure}"
             )
         return msgspec.convert(fields, RunManifest)
     except OSError as error:
@@ -84,8 +111,13 @@ def read_run_manifest(folder: Path) -> RunManifest:
         raise InputError(f"{path} is damaged: {error}") from None
 
 
-def _read_manifest(folder: Path) -> tuple[Settings, MemorySummary, tuple[Table, ...]]:
+def _has_old_ranker(folder: Path) -> bool:
+    rows = snapshot_rows(folder / "memory", Table.WEIGHTS)
+    return any(isinstance(row, Weights) and not is_current(row) for row in rows)
+
+
+def _read_manifest(folder: Path) -> tuple[Settings, MemorySummary]:
     manifest = read_run_manifest(folder)
     if manifest.memory is None:
         raise InputError(f"{folder} has no memory; replay with tidemem among --systems")
-    return manifest.settings, manifest.memory, manifest.tables
+    return manifest.settings, manifest.memory

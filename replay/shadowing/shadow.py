@@ -97,7 +97,8 @@ class Shadow:
         times, is_repeat = [e.timestamp for e in unobserved[-1:]], False
         is_overtaken = False  # by an event of this user, no earlier than it, that is learned
         if (user := self._graph.users.find(event.user_id)) is not None:
-            items, learned = self._graph.items_of.of(user)
+            edges = self._graph.items_of.of(user)
+            items, learned = edges["target"], edges["time"]
             earlier = int(learned.searchsorted(event.timestamp))
             times += learned[:earlier][-1:].tolist()
             is_overtaken = earlier < len(learned)
@@ -134,7 +135,7 @@ class Shadow:
 
     def _recommend_after(self, events: Sequence[Event]) -> None:
         graph = self._graph
-        latest = [float(graph.items_of.of(graph.add_user(e.user_id))[1][-1]) for e in events]
+        latest = [float(graph.items_of.of(graph.add_user(e.user_id))["time"][-1]) for e in events]
         pairs = list(zip(events, latest, strict=True))
         queries = [_query(e.user_id, e.event_id, _just_after(since)) for e, since in pairs]
         for (event, since), tops in zip(pairs, self.systems.recommend(queries), strict=True):

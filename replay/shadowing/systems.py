@@ -11,6 +11,7 @@ from tidemem.inference.account import Account
 from tidemem.inference.encoder import Encoder, item_vectors
 from tidemem.inference.models import Models
 from tidemem.operators.notes.extractive import ExtractiveWriter
+from tidemem.operators.pruning.absorb import absorb
 from tidemem.operators.ranking.rank import tie_salt, top_k
 from tidemem.replay.evaluation.baselines import READ_TEXT, SCORERS
 from tidemem.replay.evaluation.past import Case, Past
@@ -69,6 +70,8 @@ class SideBySide:
                 seen = Interaction(row.user_id, row.item_id, row.timestamp, row.event_id)
                 self.past.learn([seen])
                 yield row
+        for runtime in self.runtimes.values():
+            absorb(runtime.view(), runtime.worker.settings)
 
     def describe(self, items: Sequence[Item]) -> None:
         vectors = item_vectors(items, self._encoder) if self._encoder else [b""] * len(items)
@@ -127,7 +130,7 @@ class SideBySide:
         history = self.past.history(target)
         if not query.unobserved and (user := graph.users.find(query.user_id)) is not None:
             # `Past` goes by arrival, and an event may have come late.
-            last_had = dict(zip(*(edge.tolist() for edge in graph.items_of.of(user)), strict=True))
+            last_had = {item: time for time, _, item in graph.items_of.of(user).tolist()}
             history = history[np.argsort([-last_had[i] for i in history.tolist()], kind="stable")]
         salt = tie_salt(self.seed, query.user_id, query.trigger)
         return Case(target, -1, query.now, history, None, salt)

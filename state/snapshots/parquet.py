@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tidemem.schemas.errors import InputError
-from tidemem.schemas.tables import ROW_TYPES, CatalogueItem, Note, Removed, Row, Table
+from tidemem.schemas.tables import ROW_TYPES, CatalogueItem, Lead, Removed, Row, Table, user_owner
+from tidemem.schemas.wire import Item
+from tidemem.state.snapshots.derived import derived_frames, restore_derived
+from tidemem.state.snapshots.frames import Frames, write_frames
 from tidemem.state.vectors import pack, unpack
 from tidemem.state.view import View
+
+DERIVED = "derived.msgpack"
 
 _BATCH = 4096
 
@@ -22,6 +28,7 @@ _TEXT, _TEXTS, _TIME = pa.string(), pa.list_(pa.string()), pa.float64()
 _VECTOR = pa.list_(pa.float32())
 _SOURCE = {"user_id": _TEXT, "event_id": _TEXT, "item_id": _TEXT, "timestamp": _TIME}
 _LINK = {"note_id": _TEXT, "relation": _TEXT, "similarity": pa.float32(), "description": _TEXT}
+_LEAD = pa.struct(dict.fromkeys(Lead.__struct_fields__, pa.float64()))
 _COLUMNS = {
     Table.ITEMS: {
         **dict.fromkeys(("item_id", "title", "brand"), _TEXT),
@@ -29,10 +36,11 @@ _COLUMNS = {
         "description": _TEXT,
         "available": pa.bool_(),
         "updated_at": _TIME,
+        "price": pa.float64(),
         "version": pa.int64(),
         "vector": _VECTOR,
     },
-    Table.EVENTS: {**_SOURCE, "rating": pa.float64(), "digest": pa.int64()},
+    Table.EVENTS: {**_SOURCE, "rating": pa.float64(), "digest": pa.int64(), "kind": _TEXT},
     Table.NOTES: {
         **dict.fromkeys(("id", "owner", "kind"), _TEXT),
         "version": pa.int64(),
@@ -50,7 +58,8 @@ _COLUMNS = {
         "features": _TEXTS,
         **dict.fromkeys(("hidden", "steps", "examples"), pa.int64()),
         **dict.fromkeys(("center", "serving", "training"), pa.binary()),
-        **dict.fromkeys(("momentum", "variance", "learned"), pa.binary()),
+        **dict.fromkeys(("momentum", "variance", "learned", "typical"), pa.binary()),
+        **dict.fromkeys(("lead_with_returning", "lead_with_newcomers"), _LEAD),
     },
     Table.EDITS: {
         **dict.fromkeys(("owner", "edit_id", "note_id", "user_id", "event_id"), _TEXT),
@@ -77,22 +86,51 @@ def save_snapshot(view: View, folder: Path) -> None:
         schema, rows = pa.schema(columns), view.rows(table)
         with pq.ParquetWriter(_file(folder, table), schema, compression="zstd") as writer:
             while batch := list(itertools.islice(rows, _BATCH)):
-                writer.write_table(pa.Table.from_pylist(list(map(_flat, batch)), schema))
+                writer.write_table(
+                    pa.table([_column(batch, field) for field in schema], schema=schema)
+                )
+    write_frames(folder / DERIVED, derived_frames(view))
 
 
 def load_snapshot(folder: Path, dimension: int, tables: tuple[Table, ...] = tuple(Table)) -> View:
-    """Rebuild a view, with no call to an encoder or a writer."""
+    """Rebuild a view, with no call to an encoder or a writer.
+
+    Where the folder lacks what was derived from the events, they are left to be absorbed.
+    """
     view = View(dimension)
     for table in tables:
-        with _as_input_error(path := _file(folder, table)):
-            for row in _read(path, table):
-                view.put(row)
+        for row in snapshot_rows(folder, table):
+            view.put(row)
+    _restore_derived(folder, view)
     return view
 
 
-def snapshot_rows(folder: Path, table: Table) -> Iterator[Row]:
-    with _as_input_error(path := _file(folder, table)):
-        yield from _read(path, table)
+def load_for_user(folder: Path, dimension: int, user_id: str) -> View | None:
+    """A view of the shared state and one user's; None where that takes every event."""
+    view, own = (
+        View(dimension),
+        {Table.EVENTS: ("user_id", user_id), Table.NOTES: ("owner", user_owner(user_id))},
+    )
+    for table in (Table.ITEMS, Table.WEIGHTS, *own):
+        for row in snapshot_rows(folder, table, own.get(table)):
+            view.put(row)
+    return view if _restore_derived(folder, view) else None
+
+
+def snapshot_rows(
+    folder: Path, table: Table, where: tuple[str, str] | None = None
+) -> Iterator[Row]:
+    """`where` is a column, and the value that a row must have in it."""
+    with _as_input_error(path := _file(folder, table)), path.open("rb") as file:
+        for batch in _batches(pq.ParquetFile(file), where):
+            yield from _rows(batch, table)
+
+
+def _restore_derived(folder: Path, view: View) -> bool:
+    if not (path := folder / DERIVED).exists():
+        return False
+    with _as_input_error(path), path.open("rb") as file:
+        return restore_derived(view, Frames(file))
 
 
 @contextmanager
@@ -107,26 +145,40 @@ def _file(folder: Path, table: Table) -> Path:
     return folder / f"{table}.parquet"
 
 
-def _flat(row: Row) -> dict[str, Any]:
-    fields: dict[str, Any] = msgspec.to_builtins(row, builtin_types=[bytes])
-    if isinstance(row, CatalogueItem):
-        fields |= msgspec.structs.asdict(row.item)
-    if isinstance(row, Note):
-        fields["links"] = [{"description": "", **link} for link in fields["links"]]
-    if isinstance(row, CatalogueItem | Note):
-        fields["vector"] = unpack(row.vector)
-    return fields
+def _column(rows: list[Any], field: pa.Field) -> pa.Array:
+    is_of_item = isinstance(rows[0], CatalogueItem) and field.name in Item.__struct_fields__
+    values = list(map(attrgetter(f"item.{field.name}" if is_of_item else field.name), rows))
+    if field.name == "vector":
+        bounds = np.cumsum([0, *map(len, values)], dtype=np.int32) // np.int16().nbytes
+        return pa.ListArray.from_arrays(bounds, unpack(b"".join(values)))
+    if field.name in ("links", "sources"):
+        parts, bounds = [part for own in values for part in own], np.cumsum([0, *map(len, values)])
+        members = list(field.type.value_type)
+        columns = [pa.array(list(map(attrgetter(m.name), parts)), m.type) for m in members]
+        return pa.ListArray.from_arrays(bounds, pa.StructArray.from_arrays(columns, fields=members))
+    return pa.array(
+        msgspec.to_builtins(values) if pa.types.is_struct(field.type) else values, field.type
+    )
 
 
-def _read(path: Path, table: Table) -> Iterator[Row]:
-    with path.open("rb") as file:
-        for batch in pq.ParquetFile(file).iter_batches(_BATCH):
-            if "vector" in batch.schema.names:
-                packed = _packed(batch["vector"])
-                batch = batch.drop_columns(["vector"]).append_column("vector", packed)
-            for fields in batch.to_pylist():
-                nested = {**fields, "item": fields} if table == Table.ITEMS else fields
-                yield msgspec.convert(nested, ROW_TYPES[table])
+def _batches(file: pq.ParquetFile, where: tuple[str, str] | None) -> Iterator[pa.RecordBatch]:
+    if where is None:
+        yield from file.iter_batches(_BATCH)
+        return
+    column, value = where
+    for group in range(file.num_row_groups):
+        found = file.read_row_group(group, [column])[column].to_pylist()
+        if value in found:
+            yield from file.read_row_group(group).filter([v == value for v in found]).to_batches()
+
+
+def _rows(batch: pa.RecordBatch, table: Table) -> Iterator[Row]:
+    if "vector" in batch.schema.names:
+        packed = _packed(batch["vector"])
+        batch = batch.drop_columns(["vector"]).append_column("vector", packed)
+    for fields in batch.to_pylist():
+        nested = {**fields, "item": fields} if table == Table.ITEMS else fields
+        yield msgspec.convert(nested, ROW_TYPES[table])
 
 
 def _packed(vectors: pa.ListArray) -> pa.Array:

@@ -72,7 +72,7 @@ class Metrics:
 
         rows = gauge("view_rows", "What this worker's read view holds", "kind")
         rows.labels("events").set_function(lambda: len(view.events))
-        rows.labels("users").set_function(lambda: len(view.graph.users.in_use()))
+        rows.labels("users").set_function(lambda: len(view.events.user_ids()))
         rows.labels("items").set_function(lambda: len(view.catalogue.numbers.in_use()))
         rows.labels("notes").set_function(lambda: len(view.memory.notes))
 

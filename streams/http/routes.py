@@ -107,7 +107,7 @@ def application(node: Node, token: str) -> web.Application:
         query, worker = _query(request, node.worker), node.worker
 
         def explained() -> object:
-            if worker.view.graph.users.find(query.user_id) is None:
+            if query.user_id not in worker.view.events.user_ids():
                 raise web.HTTPNotFound(reason="there is no memory of that user")
             return explain(query.user_id, query.k, worker.view, worker.settings)
 

@@ -11,7 +11,6 @@ from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import DEFAULT_ENCODER, Settings
 from tidemem.streams.kafka.cluster import Cluster
 from tidemem.streams.kafka.manifest import (
-    FORMAT_VERSION,
     Manifest,
     holds_memory,
     read_manifest,
@@ -56,11 +55,8 @@ async def join(
             f"this memory was embedded by {manifest.settings.encoder}, whose vectors "
             f"{encoder_name} cannot be compared with; drop --encoder, or use a new --prefix"
         )
-    revised = replace(manifest, format_version=FORMAT_VERSION, settings=revise(manifest.settings))
-    if revised.settings != manifest.settings:
-        log.info("The flags replace the stored settings; restart other workers to take them up")
-    if revised.format_version != manifest.format_version:
-        log.info("The changelog now has format %d, which earlier releases refuse", FORMAT_VERSION)
+    revised = replace(manifest, settings=revise(manifest.settings))
     if revised != manifest:
+        log.info("The flags replace the stored settings; restart other workers to take them up")
         await write_manifest(cluster, revised)
     return revised

@@ -14,7 +14,6 @@ from tidemem.streams.shared_view import SharedView
 from tidemem.streams.stage import Send, Topic
 from tidemem.streams.stages.erase import erasure_of, is_done
 
-_FIRST_FORMAT = 2  # with erasures
 _WATCH_SECONDS = 5.0
 
 
@@ -23,17 +22,14 @@ async def forget_live(
 ) -> tuple[Forgotten, bool] | None:
     """The marker, and whether it was there and done already; None for an unknown user."""
     manifest = await require_manifest(cluster)
-    if manifest.format_version < _FIRST_FORMAT:
-        raise InputError(
-            "this memory's workers are of a release that cannot forget; "
-            "stop them all, start `tidemem worker` from this one, and run this again"
-        )
     if not (await cluster.workers())[0]:
         raise InputError(
             "no worker is running on this prefix, and workers do the erasing; "
             "start `tidemem worker`, and run this again once it is ready"
         )
-    async with open_replica(cluster, SharedView(View(manifest.dimension))) as replica:
+    async with open_replica(
+        cluster, SharedView(View(manifest.dimension)), manifest.settings
+    ) as replica:
         try:
             async with asyncio.TaskGroup() as group:
                 beside = [group.create_task(w) for w in (replica.follow(), _watch(cluster, tell))]

@@ -60,7 +60,7 @@ class Leftovers:
             shared.require_era(era)
             # The marker may have reached the view before the deletions in other partitions.
             view.memory.purge_indexes()
-            return list(view.forgotten.rows.values()), set(view.graph.users.in_use())
+            return list(view.forgotten.rows.values()), set(view.events.user_ids())
 
         markers, users = await shared.run(look)
         # A reply that is still on its way would be cached after the rest had gone.

@@ -8,7 +8,8 @@ from tidemem.schemas.settings import Settings
 from tidemem.streams.kafka.cluster import Cluster
 from tidemem.streams.kafka.topics import CHANGELOG, MANIFEST
 
-FORMAT_VERSION = 2  # of the manifest, the changelog and the internal topics
+FORMAT_VERSION = 3  # of the manifest, the changelog and the internal topics
+OLDEST_VERSION = 2
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
@@ -31,10 +32,11 @@ async def read_manifest(cluster: Cluster) -> Manifest | None:
         return None
     try:
         found = msgspec.json.decode(values[-1] or b"", type=_Versioned).format_version
-        if not 1 <= found <= FORMAT_VERSION:
+        if not OLDEST_VERSION <= found <= FORMAT_VERSION:
+            cure = "upgrade tidemem" if found > FORMAT_VERSION else "use a new --prefix"
             raise InputError(
                 f"{cluster.name(CHANGELOG)} has format version {found}, and this tidemem reads "
-                f"up to version {FORMAT_VERSION}; upgrade tidemem"
+                f"versions {OLDEST_VERSION} to {FORMAT_VERSION}; {cure}"
             )
         return msgspec.json.decode(values[-1], type=Manifest)
     except msgspec.MsgspecError as error:
@@ -43,6 +45,17 @@ async def read_manifest(cluster: Cluster) -> Manifest | None:
 
 async def require_manifest(cluster: Cluster) -> Manifest:
     """The manifest of a deployment whose memory is fit to read."""
+    manifest = await stored_manifest(cluster)
+    if manifest.format_version < FORMAT_VERSION:
+        raise InputError(
+            f"{cluster.name(CHANGELOG)} has format version {manifest.format_version}, of an "
+            "earlier release. Stop its workers, and run `tidemem migrate --kafka HOST:PORT` once."
+        )
+    return manifest
+
+
+async def stored_manifest(cluster: Cluster) -> Manifest:
+    """The manifest of a deployment whose memory is whole, in any released format."""
     cluster.require(MANIFEST, CHANGELOG)
     manifest = await read_manifest(cluster)
     if manifest is None:

@@ -16,8 +16,10 @@ from tidemem.inference.account import Account
 from tidemem.inference.encoder import Encoder
 from tidemem.inference.models import Model, Models
 from tidemem.operators.notes.writer import Writer
+from tidemem.operators.ranking.rank import standing_query
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import Settings
+from tidemem.schemas.wire import DEFAULT_K
 from tidemem.streams.http.metrics import Metrics
 from tidemem.streams.kafka.agents import Agents
 from tidemem.streams.kafka.cluster import Cluster
@@ -33,6 +35,7 @@ from tidemem.streams.shared_view import (
     YieldingWriter,
 )
 from tidemem.streams.stage import Worker
+from tidemem.streams.stages.serve import answers
 
 _PROBE_SECONDS = 2.0
 _SCRAPE_SECONDS = 5.0
@@ -148,7 +151,7 @@ class KafkaNode:
         gc.disable()  # nothing that is loaded is garbage
         await self._agents.retrying(self._replica.catch_up)
         shared = self._replica.shared
-        await shared.run(shared.view.derive)  # or the first batch would, with queries waiting
+        await shared.run(self._warm_up)
         gc.freeze()  # a pass over all that has been loaded would stall every stage
         gc.enable()
         self.rebuilt, seconds = True, time.monotonic() - began
@@ -159,6 +162,12 @@ class KafkaNode:
         await self._agents.retrying(self._cluster.workers)  # until the group has a coordinator
         await app.start()
         raise await app.until_crashed()
+
+    def _warm_up(self) -> None:
+        """Build and load what the first batch otherwise would, with queries waiting."""
+        view = self.worker.view
+        view.item_index.nearest(view.catalogue.vectors[:1], 1)
+        answers([standing_query("", DEFAULT_K)], self.worker)
 
     async def _caught_up(self) -> bool:
         try:

@@ -55,8 +55,8 @@ class RemoteRuntime:
         return self.run(self._take(topic))
 
     def view(self) -> View:
-        dimension = self.run(require_manifest(self.cluster)).dimension
-        return self.run(read_view(self.cluster, dimension, lambda rows: None))
+        manifest = self.run(require_manifest(self.cluster))
+        return self.run(read_view(self.cluster, manifest, lambda rows: None))
 
     def await_workers(self, count: int) -> None:
         async def settled() -> bool:

@@ -9,16 +9,22 @@ from itertools import chain
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord
 
+from tidemem.operators.pruning.absorb import absorb
 from tidemem.schemas.errors import InputError
+from tidemem.schemas.settings import Settings
 from tidemem.state.view import View
 from tidemem.streams.kafka.cluster import Cluster, Offsets
 from tidemem.streams.kafka.codec import NOTE_KEYS, decode_write
+from tidemem.streams.kafka.manifest import Manifest
 from tidemem.streams.kafka.topics import CHANGELOG, TOMBSTONE_SECONDS
 from tidemem.streams.shared_view import SharedView
 
 
 class Replica:
-    def __init__(self, cluster: Cluster, shared: SharedView, consumer: AIOKafkaConsumer) -> None:
+    def __init__(
+        self, cluster: Cluster, shared: SharedView, settings: Settings, consumer: AIOKafkaConsumer
+    ) -> None:
+        self._settings = settings
         self.shared = shared
         self.records_read = 0
         self._cluster = cluster
@@ -54,7 +60,10 @@ class Replica:
             await self._moved.wait_for(holds)
 
     async def _rebuild(self) -> None:
-        """Notes come last, so that of a note's many versions only the latest is decoded."""
+        """Notes come last, so that of a note's many versions only the latest is decoded.
+
+        Events are absorbed only then, and so in time order over all partitions.
+        """
         notes: dict[bytes, ConsumerRecord] = {}
         while True:
             fetched = await self._fetch()
@@ -64,7 +73,7 @@ class Replica:
                     notes[record.key] = record
                 else:
                     others.append(record)
-            await self.shared.run(partial(self._apply, others))
+            await self.shared.run(partial(self.shared.view.apply, map(decode_write, others)))
             if all(at >= (self._consumer.highwater(tp) or 0) for tp, at in self._read_to.items()):
                 break
         # Each is let go as it is applied, or the notes would be held twice.
@@ -91,18 +100,22 @@ class Replica:
 
     def _apply(self, records: Iterable[ConsumerRecord]) -> None:
         self.shared.view.apply(map(decode_write, records))
+        absorb(self.shared.view, self._settings)
 
 
 @asynccontextmanager
-async def open_replica(cluster: Cluster, shared: SharedView) -> AsyncIterator[Replica]:
+async def open_replica(
+    cluster: Cluster, shared: SharedView, settings: Settings
+) -> AsyncIterator[Replica]:
     async with cluster.connection.consumer(fetch_max_wait_ms=250) as consumer:
-        yield Replica(cluster, shared, consumer)
+        yield Replica(cluster, shared, settings, consumer)
 
 
-async def read_view(cluster: Cluster, dimension: int, advance: Callable[[int], None]) -> View:
+async def read_view(cluster: Cluster, manifest: Manifest, advance: Callable[[int], None]) -> View:
     """The tables as they stand, for a reader that will not follow them."""
-    view = View(dimension)
+    view = View(manifest.dimension)
     async for record in cluster.read(await cluster.spans(CHANGELOG)):
         view.apply([decode_write(record)])
         advance(1)
+    absorb(view, manifest.settings)
     return view

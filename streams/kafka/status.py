@@ -11,7 +11,7 @@ from tidemem.streams.topology import TOPOLOGY
 
 STAGED = tuple(stage.source for stage in TOPOLOGY)
 
-_MEMORY_WORK = (Topic.MEMORY_JOBS, Topic.PROPOSALS, Topic.REFLECTIONS)
+_MEMORY_WORK = (Topic.MEMORY_JOBS, Topic.REFLECTIONS)
 _FEEDS_MEMORY = (
     *(Topic.ITEMS, Topic.ITEMS_BY_ID, Topic.INTERACTIONS, Topic.INTERACTIONS_BY_USER),
     *_MEMORY_WORK,
@@ -32,17 +32,15 @@ class Status(Struct, frozen=True):
 
 
 async def read_status(cluster: Cluster) -> Status:
-    # A deployment of changelog format 1 has no topic for erasures.
-    staged = [t for t in STAGED if t != Topic.ERASURES or t in cluster.partition_counts]
-    cluster.require(*staged, Topic.DEAD_LETTERS)
-    unread = await cluster.unread(staged)
+    cluster.require(*STAGED, Topic.DEAD_LETTERS)
+    unread = await cluster.unread(STAGED)
     # A span can hold nothing to read: the marker that ends a transaction has an offset too.
     oldest = {
         (record.topic, record.partition): record.timestamp / 1000
         async for record in cluster.read(unread, most=1)
     }
     now, lag = time.time(), {}
-    for topic in staged:
+    for topic in STAGED:
         waiting = [tp for tp in cluster.partitions(topic) if tp in oldest]
         seconds = max((now - oldest[tp] for tp in waiting), default=0.0)
         lag[topic] = Lag(sum(len(unread[tp]) for tp in waiting), round(max(seconds, 0.0), 1))

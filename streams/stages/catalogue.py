@@ -49,8 +49,7 @@ def _vectors(items: Sequence[Item], worker: Worker) -> list[bytes]:
 
 def _early_users(item: Item, view: View) -> list[str]:
     """The latest who had the item before its metadata. The rest catch up at their next event."""
-    number = view.catalogue.numbers.find(item.item_id)
-    if number is None:
+    number, rows = view.catalogue.numbers.find(item.item_id), view.shared.rows
+    if number is None or not rows.counters["events"][number]:
         return []
-    users = view.graph.users_of.of(number)[0][-_EARLY_USERS:].tolist()
-    return [user_owner(view.graph.users.ids[user]) for user in dict.fromkeys(users)]
+    return [user_owner(user_id) for user_id in view.users.who_had(number)[-_EARLY_USERS:]]

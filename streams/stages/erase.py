@@ -1,7 +1,7 @@
 """The erase stage. One key carries every erasure, so one worker does them, a step to a batch.
 
-1. Store the marker. From then on `observe` refuses the user's events, nothing is proposed, and
-   every earlier proposal is stale: this stage is the only writer of what it will change.
+1. Store the marker. From then on `observe` refuses the user's events, and `remember` requeues
+   its jobs: this stage is the only writer of what it will change.
 2. Count what will go.
 3. Rebuild or drop the notes, and cut the links.
 4. Delete the events, lineage and edits. They led to those notes, so they go last.
@@ -30,8 +30,8 @@ def erasure_of(user_id: str, view: View, until: float | None) -> Erasure | None:
     times = [] if until is None else [until]
     if marker := view.forgotten.of(user_id):
         times.append(marker.until)
-    if (user := view.graph.users.find(user_id)) is not None:
-        times += [view.graph.stream_time(), *view.graph.items_of.of(user)[1][-1:].tolist()]
+    if len(steps := view.users.history(user_id)):
+        times += [view.shared.stream_time, float(steps["time"][-1])]
     return Erasure(user_hash(user_id), max(times)) if times else None
 
 

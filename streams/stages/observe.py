@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from tidemem.operators.feedback import low_rating_in, meaning
+from tidemem.operators.history import previous_item
 from tidemem.operators.lm.interests import surprise
-from tidemem.operators.ranking.learn import capture, choose_examples, parts_read
-from tidemem.operators.retrieval.gather import gather
-from tidemem.operators.retrieval.history import history_of
-from tidemem.schemas.messages import Evidence, Example, MemoryJob, Query, Reflection
+from tidemem.operators.ranking.examples import examples_of
+from tidemem.schemas.feedback import Effect
+from tidemem.schemas.messages import Evidence, MemoryJob, Query, Reflection
 from tidemem.schemas.tables import RANKER, Event, Source, Table, item_owner, user_owner
 from tidemem.schemas.wire import DEFAULT_K, Interaction
 from tidemem.state.view import View
@@ -14,28 +15,41 @@ from tidemem.streams.stage import Effects, Topic, Worker
 
 _EVIDENCE_CHARACTERS = 2000
 
-Visits = dict[str, list[Event]]  # new events by user, in event order
-
 
 def observe(batch: Sequence[Interaction], worker: Worker) -> Effects:
-    effects = Effects()
-    visits: Visits = {}
-    method = worker.settings.method
-    for event, text in _new_events(batch, worker.view):
-        earlier = visits.setdefault(event.user_id, [])
-        text = text and text[:_EVIDENCE_CHARACTERS]
-        if method.memory == "interests":
-            for job in _memory_jobs(event, text, earlier, worker.view):
-                effects.send(Topic.MEMORY_JOBS, job.owner, job)
-        if worker.memory_lm and (worker.reflects_on is None or worker.reflects_on(event)):
-            reflection = Reflection(event, text, surprise(event, worker.view))
-            effects.send(Topic.REFLECTIONS, event.user_id, reflection)
-        earlier.append(event)
+    view, settings, effects = worker.view, worker.settings, Effects()
+    new, has_interests = _new_events(batch, view), settings.method.memory == "interests"
+    low = low_rating_in(view.shared, settings.feedback, [event.rating for event, _ in new])
+    visits: dict[str, list[Event]] = {}  # by user, in event order
+    latest: dict[str, str | None] = {}  # by user, the last item that they were for
+    choices = []
+    for event, text in new:
+        user_id, means = event.user_id, meaning(event.kind, event.rating, low, settings.feedback)
+        visits.setdefault(user_id, []).append(event)
         effects.put(Table.EVENTS, event)
+        text = text and text[:_EVIDENCE_CHARACTERS]
+        if means.is_for and event.key not in view.events:  # a rival is there already, label and all
+            choices.append(event)
+        if means.is_for and has_interests:
+            if user_id not in latest:
+                latest[user_id] = previous_item(event, view, low, settings.feedback)
+            for job in _memory_jobs(event, text, latest[user_id]):
+                effects.send(Topic.MEMORY_JOBS, job.owner, job)
+            latest[user_id] = event.item_id
+        # A dislike feeds no interest for a model to reword. Other memories read its rating.
+        is_news = means.is_for or (
+            means.effect == Effect.DISLIKE and event.rating and not has_interests
+        )
+        if (
+            is_news
+            and worker.memory_lm
+            and (worker.reflects_on is None or worker.reflects_on(event))
+        ):
+            effects.send(Topic.REFLECTIONS, user_id, Reflection(event, text, surprise(event, view)))
     # The view does not hold this batch yet, so no example can see its own label.
-    for example in _examples(visits, worker):
+    for example in examples_of(choices, visits, view, settings):
         effects.send(Topic.EXAMPLES, RANKER, example)
-    if worker.settings.recommend_after_events:
+    if settings.recommend_after_events:
         for user_id, events in visits.items():
             query = Query(events[-1].event_id, user_id, None, DEFAULT_K, unobserved=tuple(events))
             effects.send(Topic.QUERIES, user_id, query)
@@ -54,55 +68,10 @@ def _new_events(batch: Sequence[Interaction], view: View) -> list[tuple[Event, s
     return sorted(new.values(), key=lambda pair: (pair[0].timestamp, pair[0].event_id))
 
 
-def _memory_jobs(
-    event: Event, text: str | None, earlier: Sequence[Event], view: View
-) -> Iterator[MemoryJob]:
+def _memory_jobs(event: Event, text: str | None, previous: str | None) -> Iterator[MemoryJob]:
     """The user learns of the item; the item learns what this user had before it."""
-
-    def source(item_id: str) -> Source:
-        return Source(event.user_id, event.event_id, item_id, event.timestamp)
-
-    evidence = Evidence(source(event.item_id), event.rating, text)
-    yield MemoryJob(user_owner(event.user_id), (evidence,))
-    previous = _previous_item(event, earlier, view)
+    source = Source(event.user_id, event.event_id, event.item_id, event.timestamp)
+    yield MemoryJob(user_owner(event.user_id), (Evidence(source, event.rating, text),))
     if previous is not None and previous != event.item_id:
-        yield MemoryJob(item_owner(event.item_id), (Evidence(source(previous)),))
-
-
-def _previous_item(event: Event, earlier: Sequence[Event], view: View) -> str | None:
-    if earlier:
-        return earlier[-1].item_id
-    user = view.graph.users.find(event.user_id)
-    if user is None:
-        return None
-    items, times = view.graph.items_of.of(user)
-    count = int(times.searchsorted(event.timestamp, side="right"))
-    if not count or view.forgotten.covers(event.user_id, times[count - 1]):
-        return None
-    return view.catalogue.numbers.ids[int(items[count - 1])]
-
-
-def _examples(visits: Visits, worker: Worker) -> Iterator[Example]:
-    view, settings = worker.view, worker.settings
-    parts = parts_read(view.weights, settings)
-    if "communities" in parts and settings.ranker.examples_per_batch:
-        view.graph.communities()  # refreshed here, so that when does not turn on who is asking
-    with_past = (
-        event
-        for events in visits.values()
-        for event in events
-        # A rival version of an event is in the view already, label and all.
-        if event.key not in view.events
-        and (events[0].timestamp < event.timestamp or view.graph.has_past(event))
-    )
-    for event in choose_examples(with_past, view.weights, settings):
-        history = history_of(
-            view,
-            event.user_id,
-            event.timestamp,
-            visits[event.user_id],
-            knows_request_time=settings.ranker.knows_request_time,
-        )
-        context = gather(history, view, settings.rules, parts)
-        if example := capture(event, context, view, settings):
-            yield example
+        source = Source(event.user_id, event.event_id, previous, event.timestamp)
+        yield MemoryJob(item_owner(event.item_id), (Evidence(source),))

@@ -5,24 +5,23 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from tidemem.inference.lm import LanguageModel, LmUnavailableError
+from tidemem.operators.lm.history import history_of
 from tidemem.operators.lm.interests import absorbed, at_random
 from tidemem.operators.lm.presets import READERS, WRITERS
 from tidemem.operators.lm.prompting.page import Toolkit
 from tidemem.operators.lm.ranking import Graded, Need, by_language_model, by_vector
 from tidemem.operators.ranking.rank import tie_salt
-from tidemem.operators.retrieval.history import history_of
-from tidemem.schemas.messages import MemoryJob, Query, Reflection, Rerank
+from tidemem.schemas.messages import Edit, MemoryJob, Query, Reflection, Rerank
 from tidemem.schemas.methods import Method
 from tidemem.schemas.tables import user_owner
 from tidemem.schemas.wire import Recommendation
 from tidemem.streams.stage import Effects, Send, Topic, Worker
-from tidemem.streams.stages.remember import remember
 
 MOST_RERANKED = 100
 
 
 def reflect(batch: Sequence[Reflection], worker: Worker) -> Effects:
-    """LM_Mem reads the view and returns edits, which go to their owners as proposals."""
+    """LM_Mem reads the view and returns edits, which are proposed to their owners."""
     view, method = worker.view, worker.settings.method
     if worker.memory_lm is None or method.memory not in WRITERS:
         return Effects()
@@ -53,7 +52,11 @@ def reflect(batch: Sequence[Reflection], worker: Worker) -> Effects:
 def _written(causes: Sequence[Reflection], worker: Worker, lm: LanguageModel) -> Effects:
     write = WRITERS[worker.settings.method.memory]
     edits = write(causes, _toolkit(worker, lm)) if causes else []
-    return remember([MemoryJob(edit.owner, edits=(edit,)) for edit in edits], worker)
+    by_owner: dict[str, list[Edit]] = {}
+    for edit in edits:  # an owner's go together, as one may link a note that another forms
+        by_owner.setdefault(edit.owner, []).append(edit)
+    jobs = (MemoryJob(owner, edits=tuple(own)) for owner, own in by_owner.items())
+    return Effects([Send(Topic.MEMORY_JOBS, job.owner, job) for job in jobs])
 
 
 def reranked_count(query: Query, method: Method) -> int:
@@ -94,10 +97,7 @@ def _rankings(batch: Sequence[Rerank], worker: Worker) -> list[list[Graded] | No
 
 def _need(asked: Rerank, worker: Worker) -> Need:
     query, settings = asked.query, worker.settings
-    history = history_of(
-        *(worker.view, query.user_id, query.now, query.unobserved),
-        knows_request_time=settings.ranker.knows_request_time,
-    )
+    history = history_of(worker.view, settings, query.user_id, query.now, query.unobserved)
     count = reranked_count(query, settings.method)
     return Need(
         history,

@@ -1,14 +1,13 @@
-"""The slow path: propose changes to notes from the read view, and apply them at their owner."""
+"""The slow path, and the only writer of notes. It runs at their owner's partition."""
 
 from collections.abc import Sequence
 
 from tidemem.operators.erasure.guards import admitted_job
 from tidemem.operators.linking.link import outdated_by
-from tidemem.operators.notes.apply import apply
 from tidemem.operators.notes.drift import drifts
-from tidemem.operators.notes.propose import propose
-from tidemem.schemas.messages import MemoryJob, Proposal
-from tidemem.schemas.tables import Key, Note, Table, item_owner
+from tidemem.operators.notes.revise import revise
+from tidemem.schemas.messages import MemoryJob
+from tidemem.schemas.tables import Table, item_owner
 from tidemem.streams.stage import Effects, Topic, Worker
 
 
@@ -26,35 +25,16 @@ def remember(batch: Sequence[MemoryJob], worker: Worker) -> Effects:
     described = [job.item for job in ready if job.item]
     for owner in map(item_owner, outdated_by(described, view, settings.memory)):
         effects.send(Topic.MEMORY_JOBS, owner, MemoryJob(owner, relink=True))
-    proposals = propose(ready, view, worker.writer, settings.memory_for_method)
-    for proposal in proposals:
-        effects.send(Topic.PROPOSALS, proposal.job.owner, proposal)
-    for drift in drifts(proposals, view, settings):
-        effects.send(Topic.DRIFT, drift.user_id, drift)
-    return effects
-
-
-def apply_proposals(batch: Sequence[Proposal], worker: Worker) -> Effects:
-    view, effects = worker.view, Effects()
-    merged: dict[str, tuple[Note, ...]] = {}
-    applied: set[Key] = set()
-    for proposal in batch:
-        owner = proposal.job.owner
-        notes = apply(proposal, merged[owner] if owner in merged else view.memory.of(owner))
-        # An edit can change no note, and so leave no version to tell its repeat by.
-        keys = {edit.key for edit in proposal.edits}
-        is_repeat = keys and any(key in applied or key in view.edits for key in keys)
-        if notes is None or is_repeat or proposal.era != view.forgotten.era:
-            effects.send(Topic.MEMORY_JOBS, owner, admitted_job(proposal.job, view.forgotten))
-            continue
-        merged[owner] = notes
-        applied |= keys
-        for note in proposal.notes:
+    revisions = revise(ready, view, worker.writer, settings)
+    for revision in revisions:
+        for note in revision.notes:
             effects.put(Table.NOTES, note)
-        for note_id in proposal.retired:
-            effects.delete(Table.NOTES, (owner, note_id))
-        for row in proposal.lineage:
+        for note_id in revision.retired:
+            effects.delete(Table.NOTES, (revision.job.owner, note_id))
+        for row in revision.lineage:
             effects.put(Table.LINEAGE, row)
-        for edit in proposal.edits:
+        for edit in revision.edits:
             effects.put(Table.EDITS, edit)
+    for drift in drifts(revisions, view, settings):
+        effects.send(Topic.DRIFT, drift.user_id, drift)
     return effects

@@ -5,15 +5,13 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from tidemem.operators.erasure.guards import admitted_queries
-from tidemem.operators.explain.reasons import supports
+from tidemem.operators.explain.recommendations import recommendations
 from tidemem.operators.ranking.learn import learn
-from tidemem.operators.ranking.rank import rank
+from tidemem.operators.ranking.rank import AT_ONCE, rank
 from tidemem.schemas.messages import Example, Query, Rerank
-from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import Table
-from tidemem.schemas.wire import NoteVersion, Recommendation, RecommendedItem
-from tidemem.state.vectors import Floats, check_dimension
-from tidemem.state.view import View
+from tidemem.schemas.wire import Recommendation
+from tidemem.state.vectors import check_dimension
 from tidemem.streams.stage import Effects, Topic, Worker
 from tidemem.streams.stages.reflect import reranked_count
 
@@ -55,30 +53,13 @@ def _without_bursts(batch: Sequence[Query]) -> list[Query]:
 def answers(queries: Sequence[Query], worker: Worker) -> list[Recommendation]:
     texts = list({query.instruction: None for query in queries if query.instruction})
     vectors = worker.text_encoder.encode_queries(texts) if texts else ()
-    wishes = dict(zip(texts, vectors, strict=True))
-    return [
-        answer(query, worker.view, worker.settings, wishes.get(query.instruction or ""))
-        for query in queries
-    ]
-
-
-def answer(
-    query: Query, view: View, settings: Settings, wish: Floats | None = None
-) -> Recommendation:
-    if wish is not None:
-        check_dimension(settings.encoder, len(wish), view.catalogue.dimension)
-    ranking = rank(query, view, settings, wish)
-    ids = [view.catalogue.numbers.ids[item] for item in ranking.items.tolist()]
-    scores = ranking.scores.tolist()
-    if query.with_reasons:
-        behind = supports(ranking, view)
-        cited = [tuple(NoteVersion(n.id, n.version) for n in support.notes) for support in behind]
-        items = tuple(map(RecommendedItem, ids, scores, (s.reason for s in behind), cited))
-    else:
-        items = tuple(map(RecommendedItem, ids, scores))
-    return Recommendation(
-        user_id=query.user_id, as_of=ranking.context.history.now, trigger=query.trigger, items=items
-    )
+    instructions = dict(zip(texts, vectors, strict=True))
+    view, settings = worker.view, worker.settings
+    for vector in vectors:
+        check_dimension(settings.encoder, len(vector), view.catalogue.dimension)
+    batches = (queries[first : first + AT_ONCE] for first in range(0, len(queries), AT_ONCE))
+    rankings = (rank(batch, view, settings, instructions) for batch in batches)
+    return [answer for ranked in rankings for answer in recommendations(ranked, view)]
 
 
 def train(batch: Sequence[Example], worker: Worker) -> Effects:

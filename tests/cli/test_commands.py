@@ -46,7 +46,7 @@ def test_replay_prints_one_object_that_the_run_folder_bears_out(tidemem, files, 
 
     saved = json.loads((run / "run.json").read_text())
     assert results.items() <= saved.items()
-    assert (saved["format_version"], len(saved["inputs"]["log"]["sha256"])) == (3, 64)
+    assert (saved["format_version"], len(saved["inputs"]["log"]["sha256"])) == (4, 64)
     counted = duckdb.sql(
         f"SELECT system, count(*), count_if(rank <= 10) / count(*) FROM '{run}/ranks.parquet' "
         "GROUP BY system"
@@ -78,7 +78,7 @@ def test_recommend_and_explain_agree_and_trace_items_to_real_events(tidemem, run
     sources = {(s["user_id"], s["item_id"], s["timestamp"]) for n in notes for s in n["sources"]}
     assert sources
     assert sources <= {tuple(row.values()) for row in tasteful_log(users=18)}
-    assert any(note["links"] for note in explained["notes"])
+    assert any(note["links"] for note in notes)
 
 
 def test_an_unknown_user_is_told_so(tidemem, run):

@@ -94,7 +94,7 @@ def test_runs_that_are_not_comparable_bring_one_warning(compare, tmp_path, condi
 
 
 def test_other_settings_are_what_a_comparison_is_for(compare, tmp_path):
-    old = write_run(tmp_path / "a" / "run", {"star": HALF}, slices=None, drift={})
+    old = write_run(tmp_path / "a" / "run", {"star": HALF})
     new = write_run(tmp_path / "b" / "run", {"star": HALF}, settings={"encoder": "larger"})
     found = compare(old, new)
     assert (found["comparable"], found["warnings"]) == (True, [])
@@ -112,10 +112,10 @@ def test_each_run_is_paired_with_the_earlier_one_most_like_it(compare, tmp_path)
 
 def test_no_figure_is_invented_where_there_is_too_little(compare, tmp_path):
     lone = write_run(tmp_path / "lone", {"tidemem": [1], "star": [None]}, [("ann", 99)])
-    found = compare(STORED / "run-v2", write_run(tmp_path / "empty", {"star": []}), lone)
+    found = compare(STORED / "run-v3", write_run(tmp_path / "empty", {"star": []}), lone)
     assert found["between_runs"] == []
-    assert differences(found["within_runs"][0])["tidemem", "star"]["ci95"]["hr@10"] is None
-    for words in ("scored in empty", "paired with run-v2, lone", "fewer than 30 users"):
+    assert differences(found["within_runs"][-1])["tidemem", "star"]["ci95"]["hr@10"] is None
+    for words in ("scored in empty", "paired with run-v3, lone", "fewer than 30 users"):
         assert words in " ".join(found["warnings"])
 
 
@@ -135,7 +135,7 @@ def test_the_table_marks_clear_differences_and_keeps_names_as_text(tidemem, tmp_
     [
         ("run.json", None, "is not a run"),
         ("run.json", "{", "damaged"),
-        ("run.json", '{"format_version": 1}', "damaged"),
+        ("run.json", '{"format_version": 3}', "damaged"),
         ("run.json", '{"format_version": 99}', "upgrade tidemem"),
         ("ranks.parquet", None, "missing or damaged"),
         ("ranks.parquet", "PAR1", "missing or damaged"),

@@ -9,7 +9,7 @@ from builders import DAY, START, shelf, write_rows
 from fakes import WordEncoder
 from planted import LOG, USER, WORD, bytes_under, echo, traces
 
-from tidemem.replay.runs.saved_run import FORMAT_VERSION, open_memory
+from tidemem.replay.runs.saved_run import FORMAT_VERSION, OLDEST_VERSION, open_memory
 
 STORED = Path(__file__).parent / "stored"
 
@@ -20,7 +20,7 @@ def rows_of(run):
 
 @pytest.fixture
 def run(tmp_path):
-    return Path(shutil.copytree(STORED / "run-v2", tmp_path / "run"))
+    return Path(shutil.copytree(STORED / "run-v3", tmp_path / "run"))
 
 
 def test_a_planted_word_leaves_a_run_and_its_caches(tidemem, tmp_path, lm_server):
@@ -44,13 +44,12 @@ def test_a_planted_word_leaves_a_run_and_its_caches(tidemem, tmp_path, lm_server
     assert notes == len(rows_of(run)["notes.parquet"])
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", range(OLDEST_VERSION, FORMAT_VERSION + 1))
 def test_a_user_is_forgotten_in_a_run_of_each_format(tidemem, tmp_path, version):
     run = Path(shutil.copytree(STORED / f"run-v{version}", tmp_path / "run"))
     assert "'u0'" in repr(rows_of(run))
-    code, out, err = tidemem("forget", run, "u0")
+    code, out, _ = tidemem("forget", run, "u0")
     assert (code, "Forgot u0" in out, "events removed" in out) == (0, True, True)
-    assert ("embeddings-v1.sqlite" in err) == (version == 2)
     assert "u0'" not in repr(rows_of(run))
     assert tidemem("explain", run, "u1")[0] == 0
     after = bytes_under(run)
@@ -79,7 +78,7 @@ def test_a_full_disk_leaves_the_run_as_it_was(tidemem, run, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     before = (set(run.rglob("*")), bytes_under(run))
-    monkeypatch.setattr("tidemem.replay.runs.forget.save_snapshot", full)
+    monkeypatch.setattr("tidemem.replay.runs.migrate.save_snapshot", full)
     code, _, err = tidemem("forget", run, "u0")
     assert (code, "No space left" in err) == (2, True)
     assert (set(run.rglob("*")), bytes_under(run)) == before
@@ -90,7 +89,7 @@ def test_a_crash_among_the_renames_is_finished_by_the_next_reader(tidemem, run, 
     left, replace = iter(range(moved)), Path.replace
 
     def crashing(path, target):
-        if next(left, None) is None:
+        if ".rewritten" in path.parts and next(left, None) is None:
             raise KeyboardInterrupt
         return replace(path, target)
 

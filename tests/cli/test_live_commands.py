@@ -6,6 +6,7 @@ import duckdb
 import pytest
 from builders import DAY, event, shelf, tables_of, tasteful_log, write_rows
 from fakes import WordEncoder
+from live import stored_notes
 
 from tidemem.replay.shop import write_shop
 from tidemem.state.snapshots.parquet import load_snapshot
@@ -86,7 +87,7 @@ def test_publish_then_tail_status_recommend_and_explain(tidemem, files, stack):
     recommended = as_json(tidemem("recommend", *stack.flags, "u0", "--json"))
     assert recommended["items"][0]["item_id"].startswith("tea")
     explained = as_json(tidemem("explain", "u0", "--json", *stack.flags))
-    assert explained["notes"] == worker.json("/users/u0/memory")["notes"]
+    assert stored_notes(explained) == stored_notes(worker.json("/users/u0/memory"))
 
 
 def test_publish_keeps_the_logs_order_and_pace(tidemem, stack, tmp_path):

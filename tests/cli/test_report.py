@@ -41,7 +41,7 @@ def test_accuracy_over_time_follows_the_ranks(data_of, run):
     ]
 
 
-@pytest.mark.parametrize("name", ["run-v1", "run-v2"])
+@pytest.mark.parametrize("name", ["run-v3", "run-v4"])
 def test_the_explorer_shows_what_explain_and_the_runs_tables_say(data_of, tidemem, run, name):
     explorer = data_of(run, STORED / name, "--user", "u0", "--users", 1)["explorer"]
     named, sampled = explorer["users"]
@@ -49,7 +49,7 @@ def test_the_explorer_shows_what_explain_and_the_runs_tables_say(data_of, tideme
     explained = json.loads(tidemem("explain", STORED / name, "u0", "-k", 5, "--json")[1])
     assert named["explanation"] == explained
 
-    table = "lineage" if name == "run-v1" else "edits"
+    table = "edits" if name == "run-v3" else "lineage"
     rows = duckdb.sql(
         f"SELECT event_id, note_id FROM '{STORED / name}/memory/{table}.parquet' "
         "WHERE owner = 'user:u0'"
@@ -60,11 +60,11 @@ def test_the_explorer_shows_what_explain_and_the_runs_tables_say(data_of, tideme
 
 def test_with_no_users_the_page_names_none_and_the_memory_stays_shut(data_of, monkeypatch):
     monkeypatch.delattr("tidemem.replay.report.explorer.open_memory")
-    assert '"u0"' not in json.dumps(data_of(STORED / "run-v1", "--users", 0))
+    assert '"u0"' not in json.dumps(data_of(STORED / "run-v4", "--users", 0))
 
 
 def test_a_user_who_cannot_be_shown_is_refused(tidemem, run, tmp_path):
-    for folder, cause in ((run, "needs a run with a memory"), (STORED / "run-v1", "no user 'x'")):
+    for folder, cause in ((run, "needs a run with a memory"), (STORED / "run-v4", "no user 'x'")):
         code, _, err = tidemem("report", folder, "--user", "x", "--html", tmp_path / "report.html")
         assert (code, cause in err, (tmp_path / "report.html").exists()) == (2, True, False)
 
@@ -111,7 +111,7 @@ def test_the_demos_report_gives_way_to_other_data(tidemem, tmp_path, monkeypatch
 
 
 def test_a_forgotten_user_is_in_no_later_report(data_of, tidemem, tmp_path):
-    run = shutil.copytree(STORED / "run-v1", tmp_path / "copy")
+    run = shutil.copytree(STORED / "run-v4", tmp_path / "copy")
     user = pq.read_table(run / "ranks.parquet")["user_id"][0].as_py()
     assert f'"{user}"' in json.dumps(data_of(run))
     assert tidemem("forget", run, user)[0] == 0

@@ -120,18 +120,18 @@ def test_old_empty_and_unlike_runs_share_a_narrow_page(open_report, tmp_path):
     nine = {f"system-with-a-long-name-{n}": [n + 1, None] * 60 for n in range(8)}
     nine["star"] = [1] * 120
     page = open_report(
-        STORED / "run-v2",
-        STORED / "run-v1",
+        STORED / "run-v3",
+        STORED / "run-v4",
         write_run(tmp_path / "empty", {"tidemem": []}),
         write_run(tmp_path / "nine", nine),
         write_run(tmp_path / "reversed", dict(reversed(nine.items())), candidates="uniform:9"),
         width=360,
     )
     assert "uniform:9 (reversed)" in page.locator(".notice").first.inner_text()
-    assert "770" in page.locator("#lm-spend").text_content()
+    assert "2,767" in page.locator("#lm-spend").text_content()
     assert "shared-topic" in card(page, "Notes and their links").text_content()
     assert "No event was scored" in choose(page, "Run", "empty").locator("#accuracy").inner_text()
-    assert "11 epochs" in choose(page, "Run", "run-v1").locator("#summary").inner_text()
+    assert "3 epochs" in choose(page, "Run", "run-v3").locator("#summary").inner_text()
 
     def colours(run):
         return dict(choose(page, "Run", run).locator(".chart.lines").evaluate_all(COLOURS))

@@ -11,7 +11,6 @@ import pyarrow.parquet as pq
 import pytest
 from builders import shelf, tasteful_log, write_rows
 from fakes import WordEncoder
-from msgspec.structs import asdict
 
 from tidemem.replay.runs.checkpoints import Checkpoints
 
@@ -100,27 +99,6 @@ def test_a_checkpoint_of_another_replay_or_a_damaged_one_is_refused(tidemem, tmp
     code, _, errors = tidemem(*words)
     assert (code, "had other files" in errors) == (2, True)
     assert checkpoint.read_bytes() == whole
-
-
-def test_a_checkpoint_from_before_a_setting_existed_resumes(tidemem, tmp_path, files):
-    frames = Checkpoints._frames
-
-    def as_released(checkpoints, outcome):
-        version, identity, *rest = frames(checkpoints, outcome)
-        settings = json.loads(identity["settings"])
-        del settings["method"]["reads"], settings["method"]["choose_by"]
-        yield from (version, identity | {"settings": json.dumps(settings).encode()})
-        for frame in rest:
-            if hasattr(frame, "communities"):
-                frame = {k: v for k, v in asdict(frame).items() if k != "communities"}
-            yield frame
-
-    words = ("replay", *files, "--systems=tidemem", "--out", tmp_path / "run")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Checkpoints, "_frames", as_released)
-        stop(tidemem, words, 2)
-    code, _, errors = tidemem(*words, "--resume")
-    assert (code, "Resuming after 2 epochs" in errors) == (0, True)
 
 
 def test_a_full_disk_leaves_no_run_and_costs_no_work(tidemem, tmp_path, files):

@@ -1,13 +1,15 @@
 import errno
 import json
+import shutil
 from collections import Counter
 from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from builders import event, write_rows
+from builders import event, tables_of, write_rows
 
-from tidemem.replay.runs.saved_run import FORMAT_VERSION, open_rows
+from tidemem.replay.runs.saved_run import FORMAT_VERSION, OLDEST_VERSION, open_memory, open_rows
+from tidemem.schemas.tables import Table
 
 STORED = Path(__file__).parent / "stored"
 
@@ -51,7 +53,12 @@ def test_a_full_disk_leaves_the_earlier_run_and_nothing_half_written(replay, tmp
 
 
 @pytest.mark.parametrize(
-    ("manifest", "cause"), [('{"format_version": 99}', "upgrade tidemem"), ("{", "damaged")]
+    ("manifest", "cause"),
+    [
+        ('{"format_version": 99}', "upgrade tidemem"),
+        ('{"format_version": 2}', "replay its log"),
+        ("{", "damaged"),
+    ],
 )
 def test_a_run_that_cannot_be_read_is_refused(tidemem, tmp_path, manifest, cause):
     assert "is not a run" in tidemem("recommend", tmp_path, "ann")[2]
@@ -66,20 +73,23 @@ def test_a_run_of_baselines_has_no_memory(tidemem, replay, tmp_path):
     assert "has no memory" in tidemem("explain", tmp_path / "run", "ann")[2]
 
 
-@pytest.mark.parametrize("name", [f"run-v{n}" for n in range(1, FORMAT_VERSION + 1)])
+@pytest.mark.parametrize("name", [f"run-v{n}" for n in range(OLDEST_VERSION, FORMAT_VERSION + 1)])
 def test_a_stored_run_gives_all_its_rows_for_a_warm_start(name):
-    files = (STORED / name / "memory").iterdir()
+    files = (STORED / name / "memory").glob("*.parquet")
     expected = {path.stem: pq.read_metadata(path).num_rows for path in files}
     assert Counter(write.table for write in open_rows(STORED / name).writes) == +Counter(expected)
 
 
-def test_a_stored_run_of_format_2_still_opens(tidemem):
-    note, *_ = json.loads(tidemem("explain", STORED / "run-v2", "u0", "--json")[1])["notes"]
-    assert (note["kind"], note["writer"], note["text"]) == ("atom", "scripted", "tea")
-    assert note["links"][0]["relation"] == "shared-topic"
+def test_a_released_run_opens_whole_and_ranks_the_same_once_migrated(tidemem, tmp_path):
+    def rows():
+        return {path.stem: pq.read_metadata(path).num_rows for path in run.rglob("*.parquet")}
 
-
-def test_a_stored_run_of_format_1_still_opens(tidemem):
-    explained = json.loads(tidemem("explain", STORED / "run-v1", "u0", "--json")[1])
-    assert (explained["events"], explained["notes"][0]["tags"]) == (6, ["tea"])
-    assert explained["items"][0]["item_id"].startswith("tea")
+    run = Path(shutil.copytree(STORED / "run-v3", tmp_path / "run"))
+    stored, before = tables_of(open_memory(run, tuple(Table)).view), rows()
+    code, explained, _ = tidemem("explain", run, "u0", "--json")
+    assert (code, json.loads(explained)["items"][0]["item_id"][:3]) == (0, "tea")
+    assert "is now up to date" in tidemem("migrate", run)[1]
+    assert json.loads((run / "run.json").read_text())["format_version"] == FORMAT_VERSION
+    assert (tables_of(open_memory(run, tuple(Table)).view), rows()) == (stored, before)
+    assert tidemem("explain", run, "u0", "--json")[1] == explained
+    assert "up to date already" in tidemem("migrate", run)[1]

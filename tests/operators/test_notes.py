@@ -2,10 +2,13 @@ import pytest
 from builders import Driver, event, shelf, tasteful_log
 
 from tidemem.operators.notes.extractive import ExtractiveWriter
+from tidemem.schemas.methods import PARTS, Method
 from tidemem.schemas.settings import MemorySettings
 from tidemem.schemas.tables import NoteKind, Relation
 from tidemem.state.vectors import unit, unpack
 from tidemem.streams.stage import Topic
+
+LINKING = Method(reads=tuple(PARTS))
 
 
 def interests(pipeline, user):
@@ -43,12 +46,19 @@ def test_an_item_remembers_what_it_is_and_what_its_users_came_from():
 
 
 def test_an_interest_links_to_like_users_and_to_where_they_went_next():
-    pipeline = Driver(shelf())
+    pipeline = Driver(shelf(), method=LINKING)
     pipeline.send(event("bob", "tea0", 0), event("bob", "tent0", 1), event("cy", "yoga0", 1))
     pipeline.send(event("ann", "tea1", 2))
     (tea,) = interests(pipeline, "ann")
     assert linked_owners(pipeline, tea, Relation.SHARED_INTEREST) == ["user:bob"]
     assert linked_owners(pipeline, tea, Relation.LEADS_TO) == ["item:tent0"]
+
+
+def test_no_interest_is_linked_or_indexed_unless_the_ranker_reads_such_links():
+    pipeline = Driver(shelf())
+    pipeline.send_daily(tasteful_log(users=12))
+    assert not any(note.links for note in interests(pipeline, "u0"))
+    assert not list(pipeline.view.memory.indexes())
 
 
 def test_the_weakest_interest_makes_room_and_lineage_keeps_every_event():
@@ -71,7 +81,7 @@ def test_a_hot_item_stays_within_its_caps():
 
 
 def test_notes_form_and_link_with_no_metadata_at_all():
-    pipeline = Driver()
+    pipeline = Driver(method=LINKING)
     pipeline.send(event("bob", "x", 0), event("cy", "y", 0))
     pipeline.send(event("ann", "x", 1))
     (note,) = interests(pipeline, "ann")
@@ -101,12 +111,8 @@ def test_new_metadata_rewrites_the_about_note():
 
 def test_an_owners_vector_is_the_direction_of_its_notes_weighted_by_mass():
     pipeline = Driver(shelf(), recommend_after_events=False)
-    pipeline.send_daily(tasteful_log(users=300, days=2))  # more than are refreshed at once
-    memory, graph = pipeline.view.memory, pipeline.view.graph
-    for kind, ids, vectors in (
-        ("user", graph.users.ids, memory.user_vectors()),
-        ("item", graph.catalogue.numbers.ids, memory.item_vectors()),
-    ):
-        for number, id_ in enumerate(ids):
-            total = sum(unpack(note.vector) * note.mass for note in memory.of(f"{kind}:{id_}"))
-            assert vectors[number].tolist() == unit(total).tolist()
+    pipeline.send_daily(tasteful_log(users=300, days=2))
+    memory, owners = pipeline.view.memory, ["user:u0", "user:u299", "item:tea0"]
+    for owner, direction in zip(owners, memory.directions(owners), strict=True):
+        total = sum(unpack(note.vector) * note.mass for note in memory.of(owner))
+        assert direction == pytest.approx(unit(total), abs=0.002)

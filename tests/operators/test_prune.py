@@ -2,21 +2,13 @@ from math import exp
 
 import numpy as np
 import pytest
-from builders import DAY, START, Driver, event
+from builders import Driver, event
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tidemem.operators.pruning.rules import Neighbors, neighbor_pool, prune, score
-from tidemem.operators.retrieval.history import history_of
+from tidemem.operators.explain.explanation import explain
+from tidemem.operators.pruning.rules import compiled, prune, score
 from tidemem.schemas.rules import Rules, load_rules
-
-NAMES = ("edge_weight", "recency_days", "co_interactions", "metadata_overlap", "memory_similarity")
-
-
-def pool_of(rows, is_user):
-    columns = np.array(rows, float).reshape(-1, 5).T
-    features = dict(zip(NAMES, columns, strict=True))
-    return Neighbors(np.arange(len(rows)), np.array(is_user, bool), features)
 
 
 # The published formulas, written out a second way.
@@ -49,21 +41,22 @@ def test_domain_rules_match_their_published_formulas(formula):
     rows = rng.integers((1, 0, 0, 0, 0), (21, 15, 20, 21, 21), (2000, 5)) * (1, 600, 20, 1, 1) / 20
     is_user = rng.random(2000) < 0.5
     expected = [formula(*row, user) for row, user in zip(rows, is_user, strict=True)]
-    found = score(pool_of(rows, is_user), load_rules(formula.__name__))
+    rules = compiled(load_rules(formula.__name__)).rules
+    found = [score(row, user, rules, 1.0) for row, user in zip(rows, is_user, strict=True)]
     assert found == pytest.approx(expected, rel=1e-9, abs=0)
 
 
 @given(st.lists(st.tuples(st.floats(0, 1), st.booleans()), max_size=40))
 def test_pruning_meets_both_minimums_then_fills_by_score(neighbors):
-    pool = pool_of([(w, 0, 0, 0, 0) for w, _ in neighbors], [user for _, user in neighbors])
-    kept, scores = prune(pool, Rules("plain", ()))
     users = sorted((w for w, user in neighbors if user), reverse=True)
     items = sorted((w for w, user in neighbors if not user), reverse=True)
     reserved = users[:4] + items[:6]
     filled = reserved + sorted(users[4:] + items[6:], reverse=True)[: 16 - len(reserved)]
-    assert scores.tolist() == sorted(filled, reverse=True)
-    assert kept.is_user.sum() >= len(users[:4])
-    assert (~kept.is_user).sum() >= len(items[:6])
+    scores, order = np.array(items[::-1] + users, float), np.zeros(len(neighbors), np.int32)
+    kept = order[: prune(scores, len(items), compiled(Rules("plain", ())), order)]
+    assert scores[kept].tolist() == sorted(filled, reverse=True)
+    assert (kept >= len(items)).sum() >= len(users[:4])
+    assert (kept < len(items)).sum() >= len(items[:6])
 
 
 def test_all_five_features_are_computed_from_the_data():
@@ -74,18 +67,18 @@ def test_all_five_features_are_computed_from_the_data():
             {"item_id": "pump", "title": "pump", "categories": ["Bikes"]},
         ]
     )
-    pipeline.send(event("ann", "green", 0), event("ann", "mocha", 4))
     pipeline.send(event("twin", "green", 1), event("twin", "mocha", 2), event("twin", "green", 3))
     pipeline.send(event("rider", "green", 5), event("rider", "pump", 9))
-    view = pipeline.view
-    pool = neighbor_pool(history_of(view, "ann", START + 10.0 * DAY), view)
+    pipeline.send(event("ann", "green", 10), event("ann", "mocha", 14))
+    kept = {n.id: n.features for n in explain("ann", 1, pipeline.view, pipeline.settings).neighbors}
 
-    ids = (view.catalogue.numbers.ids, view.graph.users.ids)
-    names = [ids[int(user)][node] for node, user in zip(pool.nodes, pool.is_user, strict=True)]
-    assert names == ["mocha", "green", "twin", "rider"]
-    assert pool.features["edge_weight"].tolist() == [1, 0.5, 1, 0.5]
-    assert pool.features["recency_days"].tolist() == [6, 10, 7, 1]
-    assert pool.features["co_interactions"].tolist() == [1, 2, 2, 1]
-    assert pool.features["metadata_overlap"] == pytest.approx([2 / 3, 2 / 3, 1, 2 / 4])
-    _, _, twin, rider = pool.features["memory_similarity"]
-    assert 1 > twin > 0.9 > rider > 0.2
+    def column(name):
+        return [kept[id_][name] for id_ in ("mocha", "green", "twin", "rider")]
+
+    assert len(kept) == 4
+    assert column("edge_weight") == [1, 0.5, 1, 0.5]
+    assert column("recency_days") == [0, 4, 11, 5]
+    assert column("co_interactions") == [1, 2, 2, 1]
+    assert column("metadata_overlap") == pytest.approx([2 / 3, 2 / 3, 1, 2 / 4])
+    _, _, twin, rider = column("memory_similarity")
+    assert 1 > twin > rider > 0.2

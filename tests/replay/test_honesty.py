@@ -24,10 +24,8 @@ MODES = ["full", "uniform:9", "popular:9"]
 
 
 def run(folder, rows=LOG, mode="full", **options):
-    candidates = Candidates.parse(mode)
-    return replay_rows(
-        folder, rows, shelf(), score_from=SCORE_FROM, candidates=candidates, **options
-    )
+    options = {"epoch_seconds": DAY, "candidates": Candidates.parse(mode)} | options
+    return replay_rows(folder, rows, shelf(), score_from=SCORE_FROM, **options)
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +52,7 @@ def test_the_approximate_index_leaks_and_varies_no_more_than_the_exact(tmp_path,
     monkeypatch.setattr("tidemem.state.index.inverted_lists._LEAST_READ", 0)
     cut = run(tmp_path, [row for row in LOG if row["timestamp"] < CUT], sample=30)
     uncut = run(tmp_path, LOG[::-1])
-    assert uncut.view.memory.indexes["interest"]._store._lists.nlist > 8
+    assert uncut.view.item_index._store._lists.nlist > 4
     assert ranks_of(cut).items() < ranks_of(uncut).items()
 
 
@@ -92,7 +90,7 @@ def test_the_same_seed_gives_the_same_ranks_in_another_process(tmp_path, whole):
         "print([t.run(pathlib.Path(), mode=mode).outcome.ranks for mode in t.MODES])"
     )
     here = Path(__file__).parent
-    paths = os.pathsep.join(map(str, (here, here.parent)))
+    paths = os.pathsep.join(map(str, (here, here.parent, *sys.path)))
     environment = os.environ | {"PYTHONPATH": paths, "PYTHONHASHSEED": "7", "OMP_NUM_THREADS": "1"}
     printed = subprocess.check_output(
         [sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True

@@ -15,7 +15,13 @@ def test_the_last_fifth_is_scored_by_default(tmp_path):
     found, epochs = plan(tmp_path, [event("ann", f"i{n}", n) for n in range(11)])
     assert found.score_from == START + 8 * DAY
     assert [t.event.item_id for epoch in epochs for t in epoch.targets] == ["i8", "i9", "i10"]
-    assert "only 11 epochs" in found.warnings[0]
+
+
+def test_the_default_epoch_follows_the_log_and_too_long_a_one_is_named(tmp_path):
+    minutes = [event(f"u{n % 9}", f"i{n}", n / 1440) for n in range(1000)]
+    found, epochs = plan(tmp_path, minutes)
+    assert (len(epochs), found.warnings) == (100, [])
+    assert "only 1 epoch," in plan(tmp_path, minutes, epoch_seconds=DAY)[0].warnings[0]
 
 
 def test_only_strictly_earlier_events_are_the_past(tmp_path):

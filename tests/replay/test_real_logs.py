@@ -2,6 +2,7 @@
 
 import json
 
+import duckdb
 import pytest
 
 pytestmark = pytest.mark.slow
@@ -37,7 +38,8 @@ def published(real_data, name):
 def test_publishers_files_are_read_whole(tidemem, real_data, name, expected):
     _, out, err = tidemem("validate", *published(real_data, name), "--json")
     assert (expected | {"rejected": 0}).items() <= json.loads(out).items()
-    assert ("warning" in err) == (name == "2014")
+    warnings = [line for line in err.splitlines() if "warning" in line and "price" not in line]
+    assert bool(warnings) == (name == "2014")
 
 
 @pytest.mark.parametrize("name", ["2018", "yelp"])
@@ -74,3 +76,33 @@ def test_baselines_land_on_the_independent_values(
     assert results["scored"] == scored
     found = {name: metrics["hr@10"] for name, metrics in results["systems"].items()}
     assert found == pytest.approx(hit_rates, rel=0.05)
+
+
+def slice_of(real_data, log, folder, condition):
+    """The events that meet a condition, with their items."""
+    events, items = folder / "events.parquet", folder / "items.parquet"
+    source = (
+        f"(SELECT *, row_number() OVER () AS row FROM '{real_data / log}/interactions.parquet')"
+    )
+    duckdb.sql(f"COPY (SELECT * EXCLUDE row FROM {source} WHERE {condition}) TO '{events}'")
+    had = f"item_id IN (SELECT item_id FROM '{events}')"
+    duckdb.sql(f"COPY (FROM '{real_data / log}/items.parquet' WHERE {had}) TO '{items}'")
+    return events, "--items", items
+
+
+def test_accuracy_on_a_slice_of_steam_is_not_lost(tidemem, real_data, tmp_path):
+    files = slice_of(real_data, "steam-2018", tmp_path, "row <= 30000")
+    systems = json.loads(tidemem("replay", *files, "--json")[1])["systems"]
+    ours = systems.pop("tidemem")
+    assert ours["hr@10"] >= 0.36
+    assert ours["ndcg@10"] >= 0.236
+    assert all(ours["ndcg@10"] > 1.1 * other["ndcg@10"] for other in systems.values())
+
+
+def test_a_young_ranker_gives_a_new_user_best_sellers(tidemem, real_data, tmp_path):
+    files = slice_of(real_data, "movielens-small", tmp_path, "row <= 6000")
+    tidemem("replay", *files, "--systems=tidemem", "--out", tmp_path / "run")
+    answer = json.loads(tidemem("recommend", tmp_path / "run", "nobody", "--json")[1])
+    best = duckdb.sql(f"SELECT item_id FROM '{files[0]}' GROUP BY 1 ORDER BY -count(*) LIMIT 20")
+    shown = {item["item_id"] for item in answer["items"]}
+    assert len(shown & {str(item) for (item,) in best.fetchall()}) >= 5

@@ -1,4 +1,4 @@
-from tidemem.state.keywords import Keywords, words_of
+from tidemem.state.shared.keywords import Keywords, words_of
 
 
 def test_words_are_folded_distinct_and_capped():
@@ -11,7 +11,7 @@ def test_a_word_that_no_note_has_any_more_is_let_go():
     keywords.put(0, 1 << 40, "secret tea")
     keywords.put(1, 2 << 40, "green tea")
     keywords.put(0, 1 << 40, "")
-    (tea,) = filter(None, keywords.rows_of([["secret", "Tea"]])[0])
-    assert keywords.items_with.of(tea)[0].tolist() == [1]
-    assert keywords.items == 1
-    assert "secret" not in keywords._words.ids
+    words = keywords.words(2)
+    assert words.items_with.size[keywords.listed().index("tea")] == 1
+    assert not words.of_item[0].any()
+    assert "secret" not in keywords.listed()

@@ -1,17 +1,19 @@
+import dataclasses
+
 import pytest
 from builders import Driver, event, shelf, tables_of, tasteful_log
 from scripted_lm import scripted
 
 from tidemem.operators.ranking.rank import standing_query
 from tidemem.schemas.errors import InputError
-from tidemem.state.snapshots.parquet import load_snapshot, save_snapshot
-from tidemem.streams.stages.serve import answer
+from tidemem.state.snapshots.parquet import load_for_user, load_snapshot, save_snapshot
+from tidemem.streams.stages.serve import answers
 
 
 @pytest.fixture(scope="module")
 def pipeline(tmp_path_factory):
     lm, *_ = scripted(tmp_path_factory.mktemp("replies"))
-    pipeline = Driver([*shelf(), {"item_id": "bare", "available": False}], lm=lm)
+    pipeline = Driver([*shelf(), {"item_id": "bare", "available": False, "price": 9.5}], lm=lm)
     pipeline.send_daily([*tasteful_log(users=12), event("u0", "tea1", 13, rating=4.5)])
     pipeline.forget("u5")
     return pipeline
@@ -22,9 +24,12 @@ def test_a_snapshot_restores_every_table_and_the_same_recommendations(pipeline, 
     restored = load_snapshot(tmp_path / "memory", pipeline.encoder.dimension)
     assert all(pipeline.tables().values())
     assert tables_of(restored) == pipeline.tables()
-    query = standing_query("u1", 10)
-    expected = answer(query, pipeline.view, pipeline.settings)
-    assert answer(query, restored, pipeline.settings) == expected
+    alone = load_for_user(tmp_path / "memory", pipeline.encoder.dimension, "u1")
+    assert list(alone.events.user_ids()) in ([], ["u1"])
+    expected = answers([standing_query("u1", 10)], pipeline.worker)
+    for view in (restored, alone):
+        worker = dataclasses.replace(pipeline.worker, view=view)
+        assert answers([standing_query("u1", 10)], worker) == expected
 
 
 def test_a_damaged_table_is_named(pipeline, tmp_path):

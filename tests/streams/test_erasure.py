@@ -4,7 +4,6 @@ import dataclasses
 import random
 
 import msgspec
-import numpy as np
 import pytest
 from builders import DAY, START, Driver, event, shelf, tables_of, tasteful_log
 from msgspec.structs import replace
@@ -15,7 +14,7 @@ from tidemem.inference.reply_cache import forget_replies
 from tidemem.schemas.messages import Envelope
 from tidemem.schemas.methods import method_named
 from tidemem.schemas.settings import RankerSettings
-from tidemem.schemas.tables import ERASER, AppliedEdit, NoteKind, Removed, Table
+from tidemem.schemas.tables import ERASER, NoteKind, Removed, Table, Write
 from tidemem.state.vectors import unpack
 from tidemem.state.view import View
 from tidemem.streams.embedded import EmbeddedRuntime
@@ -73,9 +72,11 @@ def holders(pipeline):
 
 
 def in_memory(view):
-    indexed = [index.state().keys for index in view.memory.indexes.values()]
+    indexed = [index.state().keys for _, index in view.memory.indexes()]
     assert {key for keys in indexed for key in keys if key} <= view.memory.notes.keys()
-    return traces(tables_of(view), view.graph.users.ids, view.catalogue.numbers.ids, view.reflected)
+    return traces(
+        tables_of(view), view.users.numbers.ids, view.catalogue.numbers.ids, view.reflected
+    )
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -105,14 +106,11 @@ def test_a_planted_word_is_gone_and_stays_gone(start, tmp_path, name):
     assert in_memory(pipeline.view) == traces(later, bytes_under(tmp_path)) == set()
 
 
-@pytest.mark.parametrize("is_old_format", [False, True])
-def test_the_word_is_followed_through_notes_that_never_named_its_author(start, is_old_format):
+def test_the_word_is_followed_through_notes_that_never_named_its_author(start):
     pipeline = start("memrec")
     edits = list(pipeline.view.edits.values())
     assert "user:eve" in holders(pipeline)
     assert not any(USER in edit.users for edit in edits if edit.owner == "user:eve")
-    for edit in edits if is_old_format else ():
-        pipeline.view.put(AppliedEdit(*msgspec.structs.astuple(edit)[:7]))
     assert pipeline.forget(USER).spread
     assert in_memory(pipeline.view) == set()
 
@@ -129,8 +127,8 @@ def test_a_note_that_was_read_before_the_user_fed_it_taints_nothing(start):
 @pytest.mark.parametrize(
     ("name", "held"),
     [
-        *(("tidemem", t) for t in (Topic.MEMORY_JOBS, Topic.PROPOSALS, Topic.QUERIES)),
-        *(("memrec", t) for t in (Topic.REFLECTIONS, Topic.PROPOSALS)),
+        *(("tidemem", t) for t in (Topic.MEMORY_JOBS, Topic.QUERIES)),
+        *(("memrec", t) for t in (Topic.REFLECTIONS, Topic.MEMORY_JOBS)),
         ("atomrec", Topic.RERANKS),
     ],
 )
@@ -148,7 +146,7 @@ def test_work_in_flight_brings_nothing_back(start, name, held):
     answers = pipeline.runtime.take(Topic.RECOMMENDATIONS)
     assert in_memory(pipeline.view) == traces(answers) == set()
     assert ("r" in [a.trigger for a in answers]) == (held in (Topic.QUERIES, Topic.RERANKS))
-    assert pipeline.view.memory.of("user:dan") or (name, held) == ("memrec", Topic.PROPOSALS)
+    assert pipeline.view.memory.of("user:dan") or (name, held) == ("memrec", Topic.MEMORY_JOBS)
 
 
 @pytest.mark.parametrize("name", ["tidemem", "memrec"])
@@ -194,9 +192,7 @@ def test_a_view_answers_the_same_as_one_rebuilt_from_its_rows():
     pipeline.send(*tasteful_log(users=8, days=3), *late)
     pipeline.forget(USER)
     rebuilt = Driver()
-    for table in Table:
-        for row in pipeline.view.rows(table):
-            rebuilt.view.put(row)
+    rebuilt.worker.apply(Write(t, row.key, row) for t in Table for row in pipeline.view.rows(t))
     for user in ("u0", USER):
         ours, theirs = (driver.ask(user, k=100) for driver in (pipeline, rebuilt))
         assert (ours.as_of, len(ours.items)) == (theirs.as_of, len(theirs.items))
@@ -208,7 +204,7 @@ def test_their_vectors_leave_the_indexes_storage():
     pipeline.send(*tasteful_log(users=8, days=1), event(USER, "rare", 0))
     (note,), index = (
         pipeline.view.memory.of(f"user:{USER}"),
-        pipeline.view.memory.indexes["interest"],
+        pipeline.view.memory.index(NoteKind.INTEREST),
     )
     vector = unpack(note.vector)
 
@@ -217,12 +213,8 @@ def test_their_vectors_leave_the_indexes_storage():
         return (index._store._exact.reconstruct_n() == vector).all(axis=1).any()
 
     assert is_stored()
-    assert np.any(
-        pipeline.view.memory.user_vectors()[number := pipeline.view.graph.users.find(USER)]
-    )
     pipeline.forget(USER)
     assert not is_stored()
-    assert not np.any(pipeline.view.memory.user_vectors()[number])
 
 
 def test_later_events_count_again_and_owe_nothing_to_the_earlier(start):

@@ -2,14 +2,13 @@ import numpy as np
 import pytest
 from builders import FEATURES, Driver, event, shelf
 
-from tidemem.operators.notes.apply import apply
 from tidemem.schemas.messages import Query
 from tidemem.schemas.parsing import parse_interaction, parse_item
 from tidemem.schemas.tables import Table
 from tidemem.streams.stage import Send, Stage, Topic
 from tidemem.streams.stages.catalogue import catalogue
 from tidemem.streams.stages.observe import observe
-from tidemem.streams.stages.remember import apply_proposals, remember
+from tidemem.streams.stages.remember import remember
 from tidemem.streams.stages.serve import serve, train
 
 
@@ -21,11 +20,6 @@ def observed(pipeline, *rows):
     return observe([parse_interaction(row) for row in rows], pipeline.worker)
 
 
-def proposals_for(pipeline, row):
-    jobs = sent(observed(pipeline, row), Topic.MEMORY_JOBS)
-    return sent(remember(jobs, pipeline.worker), Topic.PROPOSALS)
-
-
 def test_an_example_sees_neither_its_label_nor_its_batch():
     pipeline = Driver(shelf())
     pipeline.send(event("ann", "tea0", 0), event("bob", "tea0", 0))
@@ -33,9 +27,9 @@ def test_an_example_sees_neither_its_label_nor_its_batch():
     examples = sent(effects, Topic.EXAMPLES)
     assert len(examples) == 2
     for example in examples:
-        chosen = dict(zip(FEATURES, np.frombuffer(example.features, "<f2"), strict=False))
+        chosen = dict(zip(FEATURES, np.frombuffer(example.features, "<i2"), strict=False))
         assert chosen["events_ever"] == chosen["co_all"] == 0
-        assert np.frombuffer(example.stands_for, "<f4").sum() == pytest.approx(len(shelf()) - 1)
+        assert np.frombuffer(example.represents, "<f4").sum() == pytest.approx(len(shelf()) - 1)
 
 
 def test_a_redelivered_example_is_learned_once():
@@ -47,32 +41,12 @@ def test_a_redelivered_example_is_learned_once():
     assert train(examples, pipeline.worker).writes == []
 
 
-def test_a_stale_proposal_is_requeued_and_loses_nothing():
+def test_a_redelivered_job_writes_nothing():
     pipeline = Driver(shelf())
-    racing = [proposals_for(pipeline, event("ann", f"tea{n}", n))[0] for n in range(2)]
-    assert sent(apply_proposals(racing, pipeline.worker), Topic.MEMORY_JOBS) == [racing[1].job]
-    for proposal in racing:
-        pipeline.runtime.send(Topic.PROPOSALS, "user:ann", proposal)
-    pipeline.runtime.drain()
-    (note,) = pipeline.view.memory.of("user:ann")
-    assert (note.events, note.version) == (2, 2)
-
-
-def test_a_redelivery_completes_a_half_written_proposal():
-    pipeline = Driver(shelf())
-    proposals = proposals_for(pipeline, event("ann", "tea0", 0))
-    writes = apply_proposals(proposals, pipeline.worker).writes
-    pipeline.view.apply(write for write in writes if write.table == Table.NOTES)
-    again = apply_proposals(proposals, pipeline.worker)
-    assert (again.writes, again.sends) == (writes, [])
-
-
-def test_a_proposal_is_stale_once_the_note_that_it_saw_is_retired():
-    pipeline = Driver(shelf())
-    pipeline.send(event("ann", "tea0", 0))
-    _, proposal = proposals_for(pipeline, event("ann", "tea1", 1))
-    assert apply(proposal, pipeline.view.memory.of("user:ann"))
-    assert apply(proposal, ()) is None
+    jobs = sent(observed(pipeline, event("ann", "tea0", 0)), Topic.MEMORY_JOBS)
+    pipeline.worker.apply(remember(jobs * 2, pipeline.worker).writes)
+    assert [note.events for note in pipeline.view.memory.of("user:ann")] == [1]
+    assert remember(jobs, pipeline.worker).writes == []
 
 
 def test_a_burst_shares_one_recommendation_and_no_request_is_merged():
@@ -89,8 +63,8 @@ def test_late_metadata_counts_before_the_view_has_it():
     pipeline = Driver()
     pipeline.send(event("ann", "tea0", 0))
     jobs = sent(catalogue([parse_item(shelf()[0])], pipeline.worker), Topic.MEMORY_JOBS)
-    *_, proposal = sent(remember(jobs, pipeline.worker), Topic.PROPOSALS)
-    assert [(note.owner, note.tags) for note in proposal.notes] == [("user:ann", ("tea",))]
+    notes = [w.row for w in remember(jobs, pipeline.worker).writes if w.table == Table.NOTES]
+    assert [(note.owner, note.tags) for note in notes] == [("user:ann", ("tea",))]
 
 
 def test_an_item_is_linked_only_once_the_view_has_it():

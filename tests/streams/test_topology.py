@@ -68,9 +68,8 @@ def test_each_event_is_counted_once_in_any_order_of_arrival(pipeline):
 
 
 def history(pipeline, user):
-    graph = pipeline.view.graph
-    items, _ = graph.items_of.of(graph.users.find(user))
-    return [graph.catalogue.numbers.ids[item] for item in items]
+    view = pipeline.view
+    return [view.catalogue.numbers.ids[item] for item in view.users.history(user)["target"]]
 
 
 @pytest.mark.parametrize("step", [1, -1])
@@ -113,7 +112,7 @@ def test_events_before_their_items_metadata_count_once_it_comes(pipeline):
     (note,) = pipeline.view.memory.of("user:ann")
     assert (note.events, note.tags) == (3, ("kite",))
     lineage = pipeline.view.lineage
-    assert [lineage[key] for key in lineage if key[0] == "user:ann"] == [note.id] * 3
+    assert [lineage[key].note_id for key in lineage if key[0] == "user:ann"] == [note.id] * 3
     assert pipeline.ask("ann").items[0].item_id.startswith("kite")
 
 

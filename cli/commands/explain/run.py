@@ -27,9 +27,9 @@ _TITLE_CHARACTERS = 60
 
 def run(arguments: Namespace) -> None:
     memory = memory_of(arguments)
-    users = memory.view.graph.users
-    if users.find(arguments.user) is None:
-        examples = ", ".join(map(repr, list(users.in_use())[-3:]))
+    users = memory.view.events.user_ids()
+    if arguments.user not in users:
+        examples = ", ".join(map(repr, list(users)[-3:]))
         hint = f"its user ids look like {examples}" if examples else "it has seen no event yet"
         raise InputError(f"{memory.name} has no user {arguments.user!r}; {hint}")
     explanation = explain(arguments.user, arguments.k, memory.view, memory.settings)

@@ -40,12 +40,6 @@ def _in_run(arguments: Namespace, tell: Callable[[str], object]) -> Report:
     done = forget_in_run(arguments.run, arguments.user, arguments.until, cache, tell)
     if done is None:
         raise _unknown(arguments.run, arguments.user)
-    if done.left_vectors:
-        advice = (
-            "an earlier release made this run, and cached the vectors of its model's notes among "
-            f"the items'; to be rid of them, delete embeddings-v1.sqlite in {cache}"
-        )
-        warn([advice])
     until, removed = _outcome(done.marker, was_done=done.was_done)
     return Report(arguments.user, until, done.was_done, removed, done.ranks, done.cached_replies)
 

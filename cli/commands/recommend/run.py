@@ -9,23 +9,23 @@ from tidemem.cli.display.results import authorship
 from tidemem.cli.display.terminal import day, plain, show, show_json, warn
 from tidemem.cli.resources.memory import memory_of
 from tidemem.inference.encoder import SentenceEncoder
+from tidemem.operators.notes.extractive import ExtractiveWriter
 from tidemem.operators.ranking.rank import standing_query
 from tidemem.schemas.wire import Recommendation
 from tidemem.state.view import View
-from tidemem.streams.stages.serve import answer
+from tidemem.streams.stage import Worker
+from tidemem.streams.stages.serve import answers
 
 
 def run(arguments: Namespace) -> None:
-    memory = memory_of(arguments)
-    if memory.view.graph.users.find(arguments.user) is None:
+    memory = memory_of(arguments, arguments.user)
+    if arguments.user not in memory.view.events.user_ids():
         basis = "chosen by the instruction" if arguments.instruction else "trending items"
         warn([f"{memory.name} has no user {arguments.user!r}, so these are {basis}."])
-    wish = None
-    if arguments.instruction:
-        encoder = SentenceEncoder(memory.settings.encoder, memory.settings.encoder_prompts)
-        (wish,) = encoder.encode_queries([arguments.instruction])
-    query = standing_query(arguments.user, arguments.k)
-    recommendation = answer(query, memory.view, memory.settings, wish)
+    settings = memory.settings
+    encoder = SentenceEncoder(settings.encoder, settings.encoder_prompts)  # loads only if asked
+    query = standing_query(arguments.user, arguments.k, arguments.instruction)
+    (recommendation,) = answers([query], Worker(memory.view, settings, encoder, ExtractiveWriter()))
     if arguments.json:
         show_json(recommendation)
         return

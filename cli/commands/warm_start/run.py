@@ -11,7 +11,8 @@ from tidemem.streams.kafka.warm_start import warm_start
 
 
 def run(arguments: Namespace) -> None:
-    saved = open_rows(arguments.run)
+    with progress_bar() as progress:
+        saved = open_rows(arguments.run, progress)
     settings = saved.settings.for_live()
 
     async def load(cluster: Cluster) -> None:

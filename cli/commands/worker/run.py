@@ -95,7 +95,9 @@ async def _work(
             *(settings.rules.name, _places(lms) or "none"),
         )
         async with (
-            open_replica(cluster, SharedView(View(manifest.dimension))) as replica,
+            open_replica(
+                cluster, SharedView(View(manifest.dimension)), manifest.settings
+            ) as replica,
             open_sender(cluster) as sender,
             AsyncExitStack() as more,
         ):

@@ -79,7 +79,7 @@ def _construct(causes: Sequence[Reflection], kit: Toolkit) -> list[tuple[Reflect
         page.add(
             "About it", [shorten(view.catalogue.item(cause.event.item_id).description or "", 300)]
         )
-        page.offer("Had before", latest_items(history_before(cause, view), view, _HISTORY_ITEMS))
+        page.offer("Had before", latest_items(history_before(cause, kit), view, _HISTORY_ITEMS))
         for side, (_, note_id) in targets(cause).items():
             if earlier := view.memory.notes.get(note_id):
                 page.add_notes(f"Earlier {side} summary", [earlier])
@@ -161,7 +161,8 @@ def _evolve(new: Sequence[_New], kit: Toolkit) -> list[Edit]:
         older = [
             Line(_with_fields(old), old, (old,))
             for old, cosine in note.near.values()
-            if old.kind == NoteKind.ATOM and (old.id in linked or cosine >= kit.method.evolve_from)
+            if old.kind == NoteKind.ATOM
+            and (old.id in linked or cosine >= kit.raw_cosine(kit.method.evolve_from))
         ]
         page = _page_about(note, kit)
         if offered := page.offer("Older notes", older[: 2 * MOST_EVOLVED], "n"):

@@ -21,7 +21,7 @@ _OWN_NOTES = 5
 
 def nearest_notes(queries: Floats, count: int, view: View) -> list[list[tuple[Note, float]]]:
     """From one shared store: the notes that the model wrote, and those that describe items."""
-    written = view.memory.indexes[NoteKind.ATOM].search(queries, count)
+    written = view.memory.index(NoteKind.ATOM).search(queries, count)
     described = view.item_index.search(queries, count)
     found = []
     for atoms, items in zip(written, described, strict=True):

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from functools import cache
 
-import numpy as np
-
 from tidemem.inference.lm import Json, Question
+from tidemem.operators.lm.history import History, curated, owner_of
 from tidemem.operators.lm.prompting import shapes
 from tidemem.operators.lm.prompting.edits import (
     edit,
@@ -19,12 +18,11 @@ from tidemem.operators.lm.prompting.edits import (
 from tidemem.operators.lm.prompting.page import SNIPPET_CHARACTERS, Line, Page, Toolkit, line_of
 from tidemem.operators.lm.ranking import Briefing, Need
 from tidemem.operators.notes.extractive import shorten
-from tidemem.operators.pruning.rules import neighbor_pool, prune
-from tidemem.operators.retrieval.history import History
 from tidemem.schemas.hashing import stable_id
 from tidemem.schemas.messages import Edit, Reflection
 from tidemem.schemas.rules import Rules, load_rules
-from tidemem.schemas.tables import Note, NoteKind, item_owner, user_owner
+from tidemem.schemas.tables import Note, NoteKind, item_owner, owner_id, user_owner
+from tidemem.state.owned.users import NOBODY
 from tidemem.state.view import View
 
 FACET_CHARACTERS = 80
@@ -43,7 +41,7 @@ def brief(needs: Sequence[Need], kit: Toolkit) -> list[Briefing | None]:
 
 def write(causes: Sequence[Reflection], kit: Toolkit) -> list[Edit]:
     """One call rewrites the user's and the item's memory, and adds to their neighbours'."""
-    histories = [history_before(cause, kit.view) for cause in causes]
+    histories = [history_before(cause, kit) for cause in causes]
     briefings = brief([Need(history, (), 0) for history in histories], kit)
     asked = [
         _propagation(cause, history, briefing, kit)
@@ -146,31 +144,20 @@ def _propagation(
 
 def _neighbors(history: History, kit: Toolkit) -> list[Line[str]]:
     """In the rules' order, each with its own memory; the subject is its owner."""
-    view, pool = kit.view, neighbor_pool(history, kit.view)
-    if kit.method.curation == "none":
-        kept = pool.take(np.argsort(-pool.features["edge_weight"], kind="stable"))
-    else:
-        kept, _ = prune(
-            pool, _generic() if kit.method.curation == "generic" else kit.settings.rules
-        )
+    view, by = kit.view, {"rules": kit.settings.rules, "generic": _generic(), "none": None}
 
     def title(item: int, most: int) -> str:
         return shorten(view.catalogue.item(view.catalogue.numbers.ids[item]).name, most)
 
     lines = []
-    users: tuple[str, ...]
-    for node, is_user in zip(kept.nodes.tolist(), kept.is_user.tolist(), strict=True):
-        if is_user:
-            users = (view.graph.users.ids[node],)
-            latest = view.graph.items_of.of(node)[0][: -_NEIGHBOR_TITLES - 1 : -1]
-            owner = user_owner(users[0])
-            text = f"user who had: {'; '.join(title(item, 35) for item in latest.tolist())}"
+    for neighbor in curated(history, by[kit.method.curation], view):
+        owner = owner_of(neighbor, view)
+        users = (owner_id(owner),) if neighbor["is_user"] else ()
+        if users:
+            latest = [item for item in neighbor["items"][:_NEIGHBOR_TITLES] if item != NOBODY]
+            text = f"user who had: {'; '.join(title(item, 35) for item in latest)}"
         else:
-            users, owner, text = (
-                (),
-                item_owner(view.catalogue.numbers.ids[node]),
-                f"item: {title(node, 80)}",
-            )
+            text = f"item: {title(neighbor['node'], 80)}"
         notes = tuple(memory_of(view, owner))
         text = shorten(". ".join([text, *(note.text for note in notes)]), SNIPPET_CHARACTERS)
         lines.append(Line(text, owner, notes, users))

@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from tidemem.operators.lm.history import History, history_of
 from tidemem.operators.lm.prompting.page import Page, Toolkit, title_of
 from tidemem.operators.notes.extractive import shorten
-from tidemem.operators.retrieval.history import History, history_of
 from tidemem.schemas.hashing import stable_id
 from tidemem.schemas.messages import Edit, Reflection
 from tidemem.schemas.tables import Note, NoteKind, Source
@@ -63,8 +63,8 @@ def show_choices(page: Page, causes: Sequence[Reflection], view: View) -> None:
     page.add("Chosen", map(told, reversed(causes)))
 
 
-def history_before(cause: Reflection, view: View) -> History:
-    return history_of(view, cause.event.user_id, cause.event.timestamp)
+def history_before(cause: Reflection, kit: Toolkit) -> History:
+    return history_of(kit.view, kit.settings, cause.event.user_id, cause.event.timestamp)
 
 
 def notes_of(view: View, owner: str, *kinds: NoteKind) -> list[Note]:

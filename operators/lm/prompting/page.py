@@ -48,6 +48,10 @@ class Toolkit:
     def method(self) -> Method:
         return self.settings.method
 
+    def raw_cosine(self, threshold: float) -> float:
+        """A method's threshold, on the encoder's own scale."""
+        return self.view.catalogue.calibration().raw_cosine(threshold)
+
 
 @dataclass(frozen=True, slots=True)
 class Line(Generic[_T_co]):

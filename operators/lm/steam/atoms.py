@@ -6,6 +6,7 @@ import numpy as np
 
 from tidemem.inference.cache import for_user_text
 from tidemem.inference.encoder import Encoder
+from tidemem.operators.lm.history import History
 from tidemem.operators.lm.prompting import shapes
 from tidemem.operators.lm.prompting.edits import (
     edit,
@@ -20,7 +21,6 @@ from tidemem.operators.lm.prompting.page import Line, Page, Toolkit, line_of, ti
 from tidemem.operators.lm.ranking import Briefing, Graded, Need, by_language_model
 from tidemem.operators.lm.steam.communities import build_communities
 from tidemem.operators.notes.extractive import shorten
-from tidemem.operators.retrieval.history import History
 from tidemem.schemas.hashing import stable_hash, stable_id
 from tidemem.schemas.messages import Edit, Reflection
 from tidemem.schemas.tables import Note, NoteKind, Relation, user_owner
@@ -38,7 +38,7 @@ def brief(needs: Sequence[Need], kit: Toolkit) -> list[Briefing | None]:
 
 
 def write(causes: Sequence[Reflection], kit: Toolkit) -> list[Edit]:
-    histories = [history_before(cause, kit.view) for cause in causes]
+    histories = [history_before(cause, kit) for cause in causes]
     needs = [_trial(cause, h, kit) for cause, h in zip(causes, histories, strict=True)]
     predictions = by_language_model(needs, brief(needs, kit), kit)
     asked = [
@@ -135,7 +135,7 @@ def _nearest(atoms: Sequence[Note], item_id: str, kit: Toolkit) -> list[Note]:
         return []
     cosines = stack((atom.vector for atom in atoms), catalogue.dimension) @ catalogue.vectors[item]
     order = np.argsort(-cosines, kind="stable")
-    return [atoms[at] for at in order if cosines[at] >= kit.method.overlap_from]
+    return [atoms[at] for at in order if cosines[at] >= kit.raw_cosine(kit.method.overlap_from)]
 
 
 def _linked(notes: Sequence[Note], relation: Relation, view: View) -> list[Note]:

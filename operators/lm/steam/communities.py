@@ -106,7 +106,7 @@ def _link(
 ) -> list[Edit]:
     """Each formed or consolidated atom to other users' nearest, both ways."""
     vectors = stack((change.vector for change in changed), kit.view.catalogue.dimension)
-    stored = kit.view.memory.indexes[NoteKind.ATOM].search(vectors, _SEARCHED)
+    stored = kit.view.memory.index(NoteKind.ATOM).search(vectors, _SEARCHED)
     edits = []
     for cause, change, vector, hits in zip(causes, changed, vectors, stored, strict=True):
         in_batch = zip((c.note_id for c in changed), (vectors @ vector).tolist(), strict=True)
@@ -114,7 +114,7 @@ def _link(
         near = [
             (id_, atom, cosine)
             for id_, cosine in sorted(cosines.items(), key=lambda pair: (-pair[1], pair[0]))
-            if cosine >= kit.method.overlap_from
+            if cosine >= kit.raw_cosine(kit.method.overlap_from)
             and (atom := atoms.get(id_))
             and atom.owner != change.owner
         ]

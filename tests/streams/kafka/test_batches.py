@@ -14,17 +14,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scripted_lm import scripted
 
-from tidemem.operators.ranking.rank import standing_query
+from tidemem.operators.ranking.learn import is_current
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.methods import method_named
 from tidemem.schemas.tables import Table, Write
 from tidemem.state.view import View
 from tidemem.streams.kafka.codec import decode_write, encode_write
 from tidemem.streams.kafka.inbox import Inbox
-from tidemem.streams.kafka.manifest import FORMAT_VERSION, Manifest
+from tidemem.streams.kafka.manifest import FORMAT_VERSION, OLDEST_VERSION, Manifest
 from tidemem.streams.kafka.sender import Sender, _batches, as_stored
 from tidemem.streams.kafka.topics import OWNED_MESSAGE_BYTES
-from tidemem.streams.stages.serve import answer
 
 STORED = Path(__file__).parent / "stored"
 
@@ -114,7 +113,7 @@ def test_a_foreign_changelog_record_is_refused(key):
         decode_write(record(key, b"junk"))
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", range(OLDEST_VERSION, FORMAT_VERSION + 1))
 def test_a_stored_changelog_of_each_format_still_opens(version):
     stored = (STORED / f"manifest-v{version}.json").read_bytes()
     manifest = msgspec.json.decode(stored, type=Manifest)
@@ -124,9 +123,8 @@ def test_a_stored_changelog_of_each_format_still_opens(version):
     live = [json.loads(key)[0] for key, value in dict(pairs).items() if value]
     for table in Table:
         assert len(list(view.rows(table))) == live.count(table)
-    assert set(Table) - set(live) == ({Table.FORGOTTEN} if version == 1 else set())
-    best = answer(standing_query("u0", 1), view, manifest.settings).items[0]
-    assert best.item_id.startswith("tea")
+    assert set(live) == set(Table)
+    assert is_current(view.weights) == (version == FORMAT_VERSION)
 
 
 def test_an_owners_partition_never_changes():

@@ -115,14 +115,14 @@ def test_any_producer_is_understood(stack):
 def test_each_wrong_topic_setting_is_named(stack):
     create(stack, "changelog", cleanup_policy="delete", max_message_bytes=8_000_000)
     create(stack, "interactions", cleanup_policy="compact")
-    create(stack, "proposals", partitions=3, max_message_bytes=100_000)
+    create(stack, "reflections", partitions=3, max_message_bytes=100_000)
     worker = stack.start()
     assert worker.exit_code() == 2
     for fault in (
         "changelog has cleanup.policy=delete, which would lose records; it needs compact",
         "interactions has cleanup.policy=compact",
-        "proposals has 3 partitions; it needs 4",
-        "proposals has max.message.bytes=100000; it needs at least 8000000",
+        "reflections has 3 partitions; it needs 4",
+        "reflections has max.message.bytes=100000; it needs at least 8000000",
     ):
         assert stack.prefix + fault in worker.log
     stack.run(stack.cluster.refresh())
@@ -144,9 +144,9 @@ def test_a_memory_of_another_encoder_or_a_later_format_is_refused(stack, tidemem
 
 def test_a_foreign_record_on_an_internal_topic_stops_the_worker_and_is_not_skipped(stack):
     worker = stack.create_topics().start()
-    stack.produce(Topic.PROPOSALS, [b"junk"])
+    stack.produce(Topic.REFLECTIONS, [b"junk"])
     assert worker.exit_code() == 2
-    assert f"cannot read offset 0 of {stack.prefix}proposals" in worker.log
+    assert f"cannot read offset 0 of {stack.prefix}reflections" in worker.log
     assert stack.run(read_status(stack.cluster)).memory_backlog == 1
 
 

@@ -9,11 +9,13 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 from aiokafka.admin import NewTopic
-from builders import event, shelf
+from builders import START, event, shelf
 from live import PATIENCE_SECONDS, eventually
 from msgspec.structs import replace
 from planted import LOG, THEIRS, USER, WORD, bytes_under, echo, traces
 
+from tidemem.schemas.messages import Evidence, MemoryJob
+from tidemem.schemas.tables import Source
 from tidemem.streams.kafka.codec import decode_write
 from tidemem.streams.kafka.leftovers import close_segments
 from tidemem.streams.kafka.manifest import FORMAT_VERSION, Manifest, read_manifest, write_manifest
@@ -119,7 +121,7 @@ def test_a_planted_word_goes_for_good_though_its_worker_is_killed(
     assert json.loads(tidemem("forget", *stack.flags, USER, "--json")[1])["already_forgotten"]
 
 
-def test_a_changelog_of_format_1_is_upgraded_and_forgets_while_its_model_hangs(
+def test_a_released_changelog_is_migrated_and_forgets_while_its_model_hangs(
     stack, lm_server, tidemem
 ):
     asked, may_answer = threading.Event(), threading.Event()
@@ -130,22 +132,35 @@ def test_a_changelog_of_format_1_is_upgraded_and_forgets_while_its_model_hangs(
         return echo(call)
 
     async def load():
-        manifest = msgspec.json.decode((STORED / "manifest-v1.json").read_bytes(), type=Manifest)
+        manifest = msgspec.json.decode((STORED / "manifest-v2.json").read_bytes(), type=Manifest)
         await write_manifest(stack.cluster, replace(manifest, partitions=PARTITIONS))
-        pairs = msgspec.msgpack.decode((STORED / "changelog-v1.msgpack").read_bytes())
+        pairs = msgspec.msgpack.decode((STORED / "changelog-v2.msgpack").read_bytes())
         writes = [decode_write(SimpleNamespace(key=key, value=value)) for key, value in pairs]
         async with open_sender(stack.cluster) as sender:
             await sender.deliver(sender.parcel_of_writes(writes))
+        async with stack.connection.producer() as producer:
+            value = msgspec.msgpack.encode(unapplied)
+            await producer.send_and_wait(stack.prefix + "proposals", value)
 
-    create_changelog(stack, [topic for topic in ALL if topic != Topic.ERASURES])
+    source = Source("late", "e", "tea0", START)
+    unapplied = {"job": MemoryJob("user:late", (Evidence(source),)), "based_on": 0}
+    create_changelog(stack, [*ALL, "proposals"])
     stack.run(load())
     assert tidemem("status", *stack.flags)[0] == 0
-    assert "a release that cannot forget" in tidemem("forget", *stack.flags, "u0")[2]
+    assert "tidemem migrate" in tidemem("forget", *stack.flags, "u0")[2]
+    refused = stack.start()
+    assert (refused.exit_code(), "tidemem migrate" in refused.log) == (2, True)
+    rows = {record.key: record.value for record in stack.changelog()}
+    assert "is now up to date" in tidemem("migrate", *stack.flags)[1]
+    assert "up to date already" in tidemem("migrate", *stack.flags)[1]
+    changed = {record.key: record.value for record in stack.changelog()}.items() - rows.items()
+    assert [key for key, _ in changed] == [b'["weights","ranker"]']
 
     lm_server.script = hanging
     worker = stack.start("--lm", lm_server.url, "--set=calls_per_event=1").ready()
     stack.run(stack.cluster.refresh())
     assert stack.run(read_manifest(stack.cluster)).format_version == FORMAT_VERSION
+    eventually(lambda: any(b"user:late" in record.key for record in stack.changelog()))
     had = worker.json("/users/u0/memory")["events"]
     assert "has no user 'nobody'" in tidemem("forget", *stack.flags, "nobody")[2]
     stack.send([event("u0", "tea0", 50, text=WORD)])

@@ -8,7 +8,7 @@ import pytest
 from aiokafka.admin import NewTopic
 from broker import Broker, free_port
 from builders import shelf, tasteful_log
-from live import Stack, eventually
+from live import Stack, eventually, stored_notes
 
 from tidemem.streams.kafka.status import read_status
 from tidemem.streams.stage import Topic
@@ -34,7 +34,7 @@ def test_kill_9_in_mid_batch_with_the_data_wiped(stack):
     faults = (
         "interactions-by-user:before-tables",
         "interactions-by-user:amid-tables",
-        "proposals:amid-tables",
+        "memory-jobs:amid-tables",
         "examples:after-tables",
     )
     stack.create_topics().produce(Topic.ITEMS, shelf())
@@ -78,7 +78,7 @@ def test_a_paused_worker_does_not_overwrite_its_successor(stack):
     assert stocked(stack)[0].stop() == 0
     early, late = parts(2)
     stack.send(early)
-    paused = stack.start(FAULT="proposals:pause")
+    paused = stack.start(FAULT="memory-jobs:pause")
     eventually(lambda: Path(f"/proc/{paused.process.pid}/stat").read_text().split()[2] == "T")
     stack.start()
     stack.send(late)
@@ -147,7 +147,7 @@ def test_a_rebuild_from_a_compacted_changelog_calls_no_model(stack):
     second = stack.start().ready()
     assert stack.verify() == tables
     rebuilt = second.json("/users/u0/memory")
-    assert rebuilt["notes"] == memory["notes"]
+    assert stored_notes(rebuilt) == stored_notes(memory)
     assert rebuilt["items"][0]["item_id"].startswith("tea")
     assert second.metric("encoded_texts_total") == second.metric("written_notes_total") == 0
     assert "Traceback" not in second.log

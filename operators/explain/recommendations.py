@@ -1,0 +1,46 @@
+"""Rankings as the records that subscribers get."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from tidemem.operators.explain.reasons import Facts, cited, reason
+from tidemem.operators.explain.support import facts_of, lifts_of
+from tidemem.operators.ranking.rank import Rankings
+from tidemem.schemas.tables import user_owner
+from tidemem.schemas.wire import Recommendation, RecommendedItem
+from tidemem.state.view import View
+
+
+def recommendations(rankings: Rankings, view: View) -> list[Recommendation]:
+    shared, queries, items = view.shared, rankings.queries, rankings.lists.items.tolist()
+    ids, scores = list(map(view.catalogue.numbers.ids.__getitem__, items)), rankings.scores.tolist()
+    if any(query.with_reasons for query in queries):
+        facts, lifts = list(map(Facts._make, facts_of(rankings).tolist())), lifts_of(rankings)
+        causes, lifted = (
+            np.argsort(-lifts, kind="stable").tolist(),
+            (lifts > 0).sum(axis=1).tolist(),
+        )
+        likeness = rankings.likeness.tolist()
+
+    found = []
+    spans, times = (
+        pairwise(rankings.lists.starts.tolist()),
+        rankings.askers.histories["now"].tolist(),
+    )
+    for query, (first, end), now in zip(queries, spans, times, strict=True):
+        if query.with_reasons:
+            notes, shown = view.memory.of(user_owner(query.user_id)), []
+            for at in range(first, end):
+                item, behind = view.catalogue.item(ids[at]), causes[at][: lifted[at]]
+                why = reason(item, facts[at], behind, likeness[at], notes, shared)
+                cites = cited(items[at], facts[at], notes, shared)
+                shown.append(RecommendedItem(ids[at], scores[at], why, cites))
+        else:
+            shown = list(map(RecommendedItem, ids[first:end], scores[first:end]))
+        found.append(
+            Recommendation(
+                user_id=query.user_id, as_of=now, trigger=query.trigger, items=tuple(shown)
+            )
+        )
+    return found

@@ -1,0 +1,115 @@
+"""What stands behind each recommended item: facts of the data, and what they did to its score."""
+
+import numpy as np
+
+from tidemem.operators.likeness import EQUALLY, Blends, blend, cosine
+from tidemem.operators.pruning.communities import community_of, dot
+from tidemem.operators.pruning.item_lists import place_in
+from tidemem.operators.ranking.columns import FEATURES, Cause
+from tidemem.operators.ranking.content import COMPARED_ITEMS
+from tidemem.operators.ranking.features import Lists
+from tidemem.operators.ranking.rank import Rankings
+from tidemem.operators.retrieval.askers import Askers
+from tidemem.operators.retrieval.candidates import LINKED_ITEMS, Reads
+from tidemem.state.arrays import Ints, Record, Records
+from tidemem.state.kernels import kernel
+from tidemem.state.owned.users import NOBODY
+from tidemem.state.shared.item_rows import COMMUNITY, ItemRows, Tie
+from tidemem.state.shared.shared import Items
+from tidemem.state.vectors import Floats
+
+CAUSES = tuple(Cause)
+
+_RELEVANT_FROM = 0.45  # the calibrated cosine below which a likeness is not worth citing
+_POPULAR_PLACES, _POPULAR_FROM = 200, np.log1p(2)  # among the most had lately, and by a few
+_OF_CAUSE = np.array([[[f.cause == cause for f in FEATURES]] for cause in (False, *CAUSES)])
+
+# The items named are the user's own, which they were for, and never the recommended one.
+FACTS = np.dtype(
+    [
+        ("had_with", "i4"),  # the item that most other users had it with, or NOBODY
+        ("similar_to", "i4"),
+        ("linked_from", "i4"),  # the item whose about note links to its own
+        ("taste", "i4"),  # the place among the user's notes of the nearest, or NOBODY
+        ("by_neighbors", "?"),
+        ("in_community", "?"),
+        ("is_popular", "?"),
+    ],
+    align=True,
+)
+
+
+def facts_of(rankings: Rankings) -> Records:
+    facts, shared = np.zeros(len(rankings.scores), FACTS), rankings.shared
+    blends, community = Blends.of(shared.cards.texts.codes.shape[1]), np.empty(COMMUNITY, "f4")
+    _find(facts, rankings.lists, rankings.askers, shared, rankings.reads, blends, community)
+    return facts
+
+
+def lifts_of(rankings: Rankings) -> Floats:
+    """For each item and cause, the score that it would lose with a typical item's features."""
+    ranker, starts = rankings.ranker, rankings.lists.starts
+    without = np.where(_OF_CAUSE, ranker.typical, rankings.features)
+    rows = without.reshape(-1, without.shape[-1])
+    scores = ranker.of_returning.scores(rows).reshape(without.shape[:2])
+    if (is_new := np.repeat(rankings.askers.histories["count"] == 0, np.diff(starts))).any():
+        scores = np.where(is_new, ranker.of_newcomers.scores(rows).reshape(scores.shape), scores)
+    return np.asarray(scores[0] - scores[1:]).T
+
+
+@kernel
+def _find(
+    facts: Records,
+    lists: Lists,
+    askers: Askers,
+    shared: Items,
+    reads: Reads,
+    blends: Blends,
+    community: Floats,
+) -> None:
+    cards, leaders = shared.cards, shared.leaders
+    for asker in range(len(askers.users)):
+        history, kept = askers.histories[asker], askers.neighbors[asker]
+        own = history["items"][: min(history["count"], COMPARED_ITEMS)]
+        community_of(history, shared.rows.communities, community)
+        for at in range(lists.starts[asker], lists.starts[asker + 1]):
+            item, fact = lists.items[at], facts[at]
+            fact["had_with"] = _had_with(item, history, shared.rows)
+            fact["similar_to"] = fact["linked_from"] = fact["taste"] = NOBODY
+
+            blend(cards.texts, lists.items[at : at + 1], EQUALLY, blends.total, blends.ours)
+            nearest = _RELEVANT_FROM
+            for other in own:
+                alike = float(cosine(cards.texts, other, blends.ours))
+                if alike >= nearest and other != item and cards.described[other]:
+                    fact["similar_to"], nearest = other, alike
+            nearest, first = _RELEVANT_FROM, askers.tastes_from[asker]
+            for taste in range(first, askers.tastes_from[asker + 1]):
+                alike = float(cosine(cards.texts, item, askers.taste_vectors[taste]))
+                if alike >= nearest:
+                    fact["taste"], nearest = taste - first, alike
+            for other in own[: LINKED_ITEMS * reads.links][::-1]:
+                for link in shared.notes.links[other]:
+                    fact["linked_from"] = other if link == item + 1 else fact["linked_from"]
+
+            for neighbor in kept[: askers.neighbor_counts[asker]]:
+                for theirs in neighbor["items"]:
+                    fact["by_neighbors"] |= theirs == item
+            is_near = dot(shared.rows.communities[item], community) >= _RELEVANT_FROM
+            fact["in_community"] = is_near and shared.rows.counters[item]["ever"] > 0
+            place = place_in(leaders.lately, min(len(leaders.lately), _POPULAR_PLACES), item)
+            fact["is_popular"] = place >= 0 and leaders.heats[place] >= _POPULAR_FROM
+
+
+@kernel
+def _had_with(item: int, history: Record, rows: ItemRows) -> int:
+    own: Ints = history["items"]
+    if place_in(own, history["count"], item) >= 0:  # the ties could be of the user's own making
+        return NOBODY
+    best, most = NOBODY, 0.0
+    for at in range(min(history["count"], COMPARED_ITEMS)):
+        place = place_in(rows.neighbors[own[at]], rows.counters[own[at]]["neighbors"], item)
+        users = rows.ties[own[at], place, Tie.USERS] * history["weights"][at] if place >= 0 else 0.0
+        if users > most:
+            best, most = own[at], users
+    return best

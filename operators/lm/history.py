@@ -1,0 +1,74 @@
+"""One user's history and neighbours, for the slow path."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tidemem.operators.pruning.rules import MEMORY_SIMILARITY, compiled
+from tidemem.operators.pruning.user_lists import Pool, compare, fill_pool, keep_best
+from tidemem.operators.retrieval.askers import Askers, askers_of
+from tidemem.schemas.messages import Query
+from tidemem.schemas.rules import Rules
+from tidemem.schemas.settings import Settings
+from tidemem.schemas.tables import Event, item_owner, user_owner
+from tidemem.state.arrays import Ints, Records, Times
+from tidemem.state.owned.users import NEIGHBOR
+from tidemem.state.shared.item_rows import VISITORS
+from tidemem.state.view import View
+
+_MET_AT = 24  # of the user's latest items, whose users join the pool
+_UNPRUNED = Rules("none", (), k=150, min_users=0, min_items=0)
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    user_id: str
+    items: Ints  # the latest distinct ones that they were for, the latest first
+    times: Times
+    ever: Ints  # all that they have had or dislike, in no order
+    asker: Askers
+
+
+def history_of(
+    view: View,
+    settings: Settings,
+    user_id: str,
+    before: float | None,
+    unobserved: Sequence[Event] = (),
+) -> History:
+    """Of the user's strictly earlier events, or with `before` None, of all."""
+    asker = askers_of([Query("", user_id, before, 0, unobserved=tuple(unobserved))], view, settings)
+    history, barred = asker.histories[0], asker.barred[: asker.barred_from[1]]
+    latest = slice(history["count"])
+    return History(user_id, history["items"][latest], history["times"][latest], barred, asker)
+
+
+def curated(history: History, rules: Rules | None, view: View) -> Records:
+    """MemRec's curation, the best first. With no rules, the whole pool is in order of weight.
+
+    The pool is wider than on the fast path, and `memory_similarity` is between the owners' notes.
+    """
+    asker, ruleset = history.asker, compiled(rules or _UNPRUNED)
+    record, kept = asker.histories[0], asker.neighbors[0, : asker.neighbor_counts[0]]
+    if record["events"] < len(view.users.history(history.user_id)):
+        kept = kept[:0]  # they were chosen after later events
+    pool = Pool.for_up_to(
+        len(history.items) + len(kept) + _MET_AT * VISITORS, view.catalogue.dimension
+    )
+    shared = view.items()
+    size = fill_pool(pool, asker.users[0], record, kept, _MET_AT, shared.rows, shared.scratch.slots)
+    compare(pool, size, record, shared.cards)
+    owners = [user_owner(history.user_id), *(owner_of(n, view) for n in pool.neighbors[:size])]
+    directions = view.memory.directions(owners)
+    have_notes = directions[1:].any(axis=1) & directions[0].any()
+    similarities = pool.features[:size, MEMORY_SIMILARITY]
+    np.copyto(similarities, directions[1:] @ directions[0], where=have_notes)
+    best = np.zeros(ruleset.k, NEIGHBOR)
+    return best[: keep_best(pool, size, record, ruleset, best)]
+
+
+def owner_of(neighbor: np.void, view: View) -> str:
+    if neighbor["is_user"]:
+        return user_owner(view.users.numbers.ids[neighbor["node"]])
+    return item_owner(view.catalogue.numbers.ids[neighbor["node"]])

@@ -1,0 +1,176 @@
+"""From memory jobs to their owners' new notes: coalesce, evolve, link, write."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from operator import attrgetter
+
+from msgspec import Struct
+
+from tidemem.operators.linking.link import link
+from tidemem.operators.notes.evolve import Change, Draft, about, evolve
+from tidemem.operators.notes.late_items import KnownItems, formed_blind
+from tidemem.operators.notes.merge import Revision, with_edits
+from tidemem.operators.notes.writer import Content, Task, Writer
+from tidemem.schemas.messages import Evidence, MemoryJob
+from tidemem.schemas.settings import MemorySettings, Settings
+from tidemem.schemas.tables import Lineage, Note, Source, about_note_id, owner_id
+from tidemem.state.view import View
+
+event_order: Callable[[Source], tuple[float, str, str]] = attrgetter(
+    "timestamp", "event_id", "user_id"
+)
+
+
+class _Plan(Struct, gc=False):
+    job: MemoryJob
+    notes: tuple[Note, ...]  # as they were
+    tasks: list[Task]
+    retired: list[str]
+    lineage: list[Lineage]
+
+
+def revise(
+    jobs: Iterable[MemoryJob], view: View, writer: Writer, settings: Settings
+) -> list[Revision]:
+    """One revision for each owner with work to do, from one batch to the writer."""
+    memory, jobs = settings.memory_for_method, coalesce(jobs, view)
+    items = KnownItems(view.catalogue, [row for job in jobs for row in job.late_items])
+    changes = [_change(job, view.memory.of(job.owner), items) for job in jobs]
+    evolved = evolve(changes, items, memory, memory.half_life(view.shared.period))
+    plans = [
+        _plan(job, change, *drafts, view, items, memory)
+        for job, change, drafts in zip(jobs, changes, evolved, strict=True)
+    ]
+    link([(plan.job.owner, task.draft) for plan in plans for task in plan.tasks], view, settings)
+    for plan in plans:
+        plan.tasks = list(filter(_changes_its_note, plan.tasks))
+    contents = iter(writer.write([task for plan in plans for task in plan.tasks]))
+    revisions = []
+    for plan in plans:
+        version = 1 + max([note.version for note in plan.notes], default=0)
+        owner = plan.job.owner
+        notes = [_note(owner, version, task, next(contents), writer.name) for task in plan.tasks]
+        revision = Revision(plan.job, version, notes, plan.retired, plan.lineage)
+        revisions.append(with_edits(revision, plan.notes, memory))
+    return revisions
+
+
+def coalesce(jobs: Iterable[MemoryJob], view: View) -> list[MemoryJob]:
+    """One job per owner, in event order, without evidence that the owner has taken in."""
+    by_owner: dict[str, list[MemoryJob]] = {}
+    for job in jobs:
+        by_owner.setdefault(job.owner, []).append(job)
+    return [_merged(owner, by_owner[owner], view) for owner in sorted(by_owner)]
+
+
+def _merged(owner: str, parts: Sequence[MemoryJob], view: View) -> MemoryJob:
+    fresh, late, edits, rows, relink = {}, {}, {}, [], False
+    for part in parts:
+        for piece in part.evidence:
+            key = (owner, piece.source.user_id, piece.source.event_id)
+            if key not in view.lineage:
+                fresh[key] = piece
+        for row in part.late_items:
+            late[row.key] = row
+        for edit in part.edits:
+            if (owner, edit.id) not in view.edits:
+                edits[edit.id] = edit
+        if part.item:
+            rows.append(part.item)
+        relink |= part.relink
+    item = None
+    if rows:  # the view may lag behind a job, and a requeued job may lag behind the view
+        rows += filter(None, [view.catalogue.rows.get(row.item.item_id) for row in rows])
+        item = max(rows, key=lambda row: row.version)
+    evidence = _in_event_order(fresh.values())
+    return MemoryJob(owner, evidence, item, tuple(late.values()), tuple(edits.values()), relink)
+
+
+def _in_event_order(evidence: Collection[Evidence]) -> tuple[Evidence, ...]:
+    if len(evidence) > 1:
+        evidence = sorted(evidence, key=lambda piece: event_order(piece.source))
+    return tuple(evidence)
+
+
+def _change(job: MemoryJob, notes: tuple[Note, ...], items: KnownItems) -> Change:
+    """Notes that were formed without their item's metadata go back to being evidence."""
+    if not (blind := formed_blind(notes, items)):
+        return Change(job.owner, notes, job.evidence)
+    again = (Evidence(source) for note in blind for source in note.sources)
+    kept = tuple(note for note in notes if note not in blind)
+    return Change(job.owner, kept, _in_event_order([*again, *job.evidence]))
+
+
+def _plan(
+    job: MemoryJob,
+    change: Change,
+    drafts: list[Draft],
+    pushed_out: list[Draft],
+    view: View,
+    items: KnownItems,
+    settings: MemorySettings,
+) -> _Plan:
+    notes, tasks = view.memory.of(job.owner), [task_for(d, items, settings) for d in drafts]
+    retired = [draft.id for draft in pushed_out if draft.previous]
+    if len(change.notes) < len(notes):
+        staying = {note.id for note in change.notes} | {draft.id for draft in drafts}
+        retired += sorted({note.id for note in notes} - staying)
+    if row := job.item or (items.row(owner_id(job.owner)) if job.relink else None):
+        current = view.memory.notes.get(about_note_id(row.item.item_id))
+        if current and not row.vector:
+            retired.append(current.id)
+        elif row.vector:
+            tasks.append(Task(about(row, current), (), (row.item,)))
+    lineage = [
+        Lineage(job.owner, piece.source.user_id, piece.source.event_id, draft.id)
+        for draft in drafts + pushed_out
+        for piece in draft.evidence
+    ]
+    return _Plan(job, notes, tasks, retired, lineage)
+
+
+def _changes_its_note(task: Task) -> bool:
+    draft, previous = task.draft, task.draft.previous
+    if previous is None or draft.evidence:
+        return True
+    # Among equally near items, an index chooses by the order that it happened to be filled in.
+    now, before = ([link.similarity for link in links] for links in (draft.links, previous.links))
+    return (draft.vector, now) != (previous.vector, before)
+
+
+def task_for(draft: Draft, items: KnownItems, settings: MemorySettings) -> Task:
+    sources = [piece.source for piece in reversed(draft.evidence)]
+    if draft.previous and (known := draft.previous.sources):
+        is_in_order = not sources or sources[-1].timestamp > known[0].timestamp
+        sources += known
+        if not is_in_order:
+            sources.sort(key=event_order, reverse=True)
+    latest = tuple(sources[: settings.sources_per_note])
+    return Task(draft, latest, tuple([items.item(source.item_id) for source in latest]))
+
+
+def _note(owner: str, version: int, task: Task, content: Content, writer: str) -> Note:
+    draft, previous, writer = task.draft, task.draft.previous, content.writer or writer
+    if previous and previous.writer != writer:  # a model's words stand until it revises them
+        words = (previous.text, previous.keywords, previous.tags, previous.context)
+        content, writer = Content(*words, content.vector, content.links), previous.writer
+    created_at = previous.created_at if previous else draft.updated_at
+    return Note(
+        id=draft.id,
+        owner=owner,
+        kind=draft.kind,
+        version=version,
+        writer=writer,
+        text=content.text,
+        keywords=content.keywords,
+        tags=content.tags,
+        context=content.context,
+        vector=content.vector,
+        mass=draft.mass,
+        events=len(draft.evidence) + (previous.events if previous else 0),
+        created_at=min(created_at, draft.evidence[0].source.timestamp)
+        if draft.evidence
+        else created_at,
+        updated_at=draft.updated_at,
+        links=content.links,
+        sources=task.sources,
+    )

@@ -1,0 +1,164 @@
+"""Each item's list of neighbours: the other items of its users, pruned by the rules."""
+
+import numpy as np
+
+from tidemem.operators.likeness import EQUALLY, Blends, blend, cosine, jaccard
+from tidemem.operators.pruning.rules import (
+    CO_INTERACTIONS,
+    EDGE_WEIGHT,
+    FEATURES,
+    MEMORY_SIMILARITY,
+    METADATA_OVERLAP,
+    RECENCY_DAYS,
+    best_first,
+    score,
+)
+from tidemem.schemas.settings import DAY
+from tidemem.state.arrays import Ints, Record, Records
+from tidemem.state.kernels import kernel
+from tidemem.state.owned.users import NOBODY
+from tidemem.state.shared.catalogue import Cards
+from tidemem.state.shared.item_rows import (
+    FAST_PERIODS,
+    HEAT_PERIODS,
+    KEPT,
+    ROOM,
+    SLOW_PERIODS,
+    ItemRows,
+    Tie,
+)
+from tidemem.state.shared.pace import elapsed_at, period_at
+
+COHORT_PERIODS = 14.0
+PRUNING = np.dtype(
+    [("scores", "f8", ROOM), ("features", "f8", len(FEATURES)), ("order", "i4", ROOM)], align=True
+)
+
+_CLOSE_PERIODS = 2.0
+_REBASED_AFTER = 30.0  # periods; later sums would outgrow a float32
+
+
+@kernel
+def tie_to_history(
+    item: int,
+    time: float,
+    strength: float,
+    history: Record,
+    rows: ItemRows,
+    cards: Cards,
+    pace: Record,
+    rules: Records,
+    room: Record,
+    blends: Blends,
+) -> None:
+    """Tie the item to each of its user's latest, in both items' lists."""
+    count, elapsed, visits = history["count"], elapsed_at(pace, time), 0
+    for at in range(count):
+        other, other_time = history["items"][at], history["times"][at]
+        if other == item:  # a repeat, which has met the earlier items already
+            break
+        visits += other_time < time and (at == 0 or other_time < history["times"][at - 1])
+        both = strength * history["strengths"][at]
+        spread = both / np.sqrt(count)
+        close = both / (1 + abs(time - other_time) / (_CLOSE_PERIODS * history["period"]))
+        follows = both / (visits * visits) if other_time < time else 0.0
+        other_elapsed = elapsed_at(pace, other_time)
+        for is_reverse in range(2):
+            owner, neighbor = (other, item) if is_reverse else (item, other)
+            counters = rebased(owner, rows, pace)
+            place = place_in(rows.neighbors[owner], counters["neighbors"], neighbor)
+            if place < 0:
+                if counters["neighbors"] == ROOM:
+                    _prune(owner, rows, cards, pace, rules, room, blends)
+                place = counters["neighbors"]
+                counters["neighbors"] += 1
+                rows.neighbors[owner, place] = neighbor
+                rows.ties[owner, place] = 0
+                rows.ties[owner, place, Tie.TIME] = -np.inf
+            ties = rows.ties[owner, place]
+            had = (elapsed if is_reverse else other_elapsed) - counters["base"]
+            ties[Tie.USERS] += both
+            ties[Tie.WEIGHT] += spread
+            ties[Tie.CLOSE] += close
+            ties[Tie.NEXT] += follows * is_reverse
+            ties[Tie.FAST] += both * np.exp(had / FAST_PERIODS)
+            ties[Tie.SLOW] += both * np.exp(had / SLOW_PERIODS)
+            both_had = elapsed + other_elapsed - 2 * counters["base"]
+            ties[Tie.COHORT] += both * np.exp(both_had / COHORT_PERIODS)
+            latest = min(max(time, other_time), pace["time"]) - counters["base_time"]
+            ties[Tie.TIME] = max(ties[Tie.TIME], latest)
+
+
+@kernel
+def rebased(item: int, rows: ItemRows, pace: Record) -> Record:
+    """The item's counters, as of a base that is recent enough to add to."""
+    counters = rows.counters[item]
+    age = pace["elapsed"] - counters["base"]
+    if age > _REBASED_AFTER or not counters["base_time"]:
+        for column, periods in enumerate(HEAT_PERIODS):
+            counters["heat"][column] *= np.exp(-age / periods)
+        fast, slow = np.exp(-age / FAST_PERIODS), np.exp(-age / SLOW_PERIODS)
+        cohort, seconds = np.exp(-2 * age / COHORT_PERIODS), pace["time"] - counters["base_time"]
+        for at in range(counters["neighbors"]):
+            ties = rows.ties[item, at]
+            ties[Tie.FAST] = _flushed(ties[Tie.FAST] * fast)
+            ties[Tie.SLOW] = _flushed(ties[Tie.SLOW] * slow)
+            ties[Tie.COHORT] = _flushed(ties[Tie.COHORT] * cohort)
+            ties[Tie.TIME] -= seconds
+        counters["base"], counters["base_time"] = pace["elapsed"], pace["time"]
+    return counters
+
+
+@kernel
+def _flushed(value: float) -> float:
+    return value if value > 1e-12 else 0.0
+
+
+@kernel
+def place_in(listed: Ints, count: int, neighbor: int) -> int:
+    """The neighbour's place in a list, or -1."""
+    found = np.int32(0)
+    for at in range(count):
+        found = max(found, np.int32(at + 1) if listed[at] == neighbor else np.int32(0))
+    return int(found) - 1
+
+
+@kernel
+def _prune(
+    owner: int,
+    rows: ItemRows,
+    cards: Cards,
+    pace: Record,
+    rules: Records,
+    room: Record,
+    blends: Blends,
+) -> None:
+    """Keep the neighbours that the rules score highest."""
+    counters, listed, ties = rows.counters[owner], rows.neighbors[owner], rows.ties[owner]
+    ours = cards.categories[owner]
+    while len(ours) and not ours[-1]:
+        ours = ours[:-1]
+    features, heaviest = room["features"], 0.0
+    for at in range(ROOM):
+        heaviest = max(heaviest, ties[at, Tie.WEIGHT])
+    room["order"][0] = owner
+    blend(cards.texts, room["order"][:1], EQUALLY, blends.total, blends.ours)
+    periods_per_day = DAY / period_at(pace, 0.0)
+    for at in range(ROOM):
+        age = pace["time"] - counters["base_time"] - ties[at, Tie.TIME]
+        features[EDGE_WEIGHT] = ties[at, Tie.WEIGHT] / heaviest
+        features[RECENCY_DAYS] = max(age, 0.0) / DAY
+        features[CO_INTERACTIONS] = ties[at, Tie.USERS]
+        features[METADATA_OVERLAP] = jaccard(ours, cards.categories[listed[at]])
+        features[MEMORY_SIMILARITY] = cosine(cards.texts, listed[at], blends.ours)
+        room["scores"][at] = score(features, False, rules, periods_per_day)
+    best_first(room["scores"], room["order"])
+    for dropped in room["order"][KEPT:]:
+        listed[dropped] = NOBODY
+    kept = 0
+    for at in range(ROOM):
+        listed[kept] = listed[at]
+        for column in range(ties.shape[1]):
+            ties[kept, column] = ties[at, column]
+        kept += listed[kept] != NOBODY
+    counters["neighbors"] = KEPT

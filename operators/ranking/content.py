@@ -1,0 +1,116 @@
+"""Features from what an item is: its likeness to the user's items and notes."""
+
+import numpy as np
+
+from tidemem.operators.likeness import EQUALLY, Blends, blend, collect_categories, cosine, jaccard
+from tidemem.operators.pruning.user_lists import PROFILE_ITEMS
+from tidemem.operators.ranking.columns import Column
+from tidemem.operators.retrieval.askers import Askers
+from tidemem.state.arrays import Ints, Record
+from tidemem.state.kernels import kernel
+from tidemem.state.shared.catalogue import MAX_CATEGORIES, Cards
+from tidemem.state.shared.item_notes import ItemNotes
+from tidemem.state.shared.item_rows import COMMUNITY
+from tidemem.state.shared.keywords import WORDS_PER_ITEM, Words
+from tidemem.state.vectors import Floats, Steps
+
+COMPARED_ITEMS = 12
+
+ROOM = np.dtype(
+    [
+        ("labels", "i4", PROFILE_ITEMS * MAX_CATEGORIES),
+        ("brands", "i4", COMPARED_ITEMS),
+        ("community", "f4", COMMUNITY),
+        ("alike", "f4", COMPARED_ITEMS),
+        ("shares", "f4", (COMPARED_ITEMS * WORDS_PER_ITEM + 1, COMPARED_ITEMS)),
+    ]
+)
+
+
+@kernel
+def text(
+    rows: Floats, items: Ints, history: Record, cards: Cards, room: Record, blends: Blends
+) -> None:
+    """It leaves the direction of the user's latest items in `blends.ours`."""
+    own, weights = history["items"][: min(history["count"], COMPARED_ITEMS)], history["weights"]
+    texts, brands, (total, recent, other) = cards.texts, room["brands"], blends
+    if history["disliked_count"]:
+        blend(texts, history["disliked"][: history["disliked_count"]], EQUALLY, total, other)
+        for place, item in enumerate(items):
+            rows[place, Column.TEXT_DISLIKED] = cosine(texts, item, other)
+    visit = 0
+    for at, item in enumerate(own):
+        brands[at] = cards.brands[item]
+        visit += history["times"][at] == history["times"][0]
+    blend(texts, own, weights, total, recent)
+    blend(texts, own[:visit], weights, total, other)
+    ours = room["labels"][
+        : collect_categories(cards.categories, own[:PROFILE_ITEMS], room["labels"])
+    ]
+    for place, item in enumerate(items):
+        row, brand = rows[place], cards.brands[item]
+        row[Column.TEXT_RECENT] = cosine(texts, item, recent)
+        row[Column.TEXT_LAST] = cosine(texts, item, other)
+        for at in range(len(own) if brand else 0):
+            if brands[at] == brand:
+                row[Column.SAME_BRAND] += 1
+                row[Column.SAME_BRAND_LAST] = max(row[Column.SAME_BRAND_LAST], weights[at])
+        row[Column.SAME_CATEGORIES] = jaccard(ours, cards.categories[item])
+        row[Column.DESCRIBED] = cards.described[item]
+
+
+@kernel
+def notes(
+    rows: Floats,
+    items: Ints,
+    askers: Askers,
+    asker: int,
+    cards: Cards,
+    of: ItemNotes,
+    recent: Steps,
+) -> None:
+    """An item against each of the user's latest notes, and its audience against their items."""
+    first, end = askers.tastes_from[asker], askers.tastes_from[asker + 1]
+    for place, item in enumerate(items):
+        best = strong = np.float32(0)
+        for at in range(first, end):
+            alike = cosine(cards.texts, item, askers.taste_vectors[at])
+            best, strong = max(best, alike), max(strong, alike**3 * askers.tastes[at]["strength"])
+        rows[place, Column.INTEREST_BEST], rows[place, Column.INTEREST_STRONG] = best, strong
+        rows[place, Column.AUDIENCE] = cosine(of.audiences, item, recent)
+
+
+@kernel
+def keywords(
+    rows: Floats, items: Ints, history: Record, words: Words, slots: Ints, room: Record
+) -> None:
+    """Cosines between an item's words and those of the user's, each weighted by its rarity."""
+    own, weights = history["items"][: min(history["count"], COMPARED_ITEMS)], history["weights"]
+    shares, alike, used, weight = room["shares"], room["alike"], 0, weights[: len(own)].sum()
+    for at, item in enumerate(own):
+        for word in words.of_item[item]:
+            if word and not slots[word]:
+                used += 1
+                slots[word], shares[used] = used, 0
+            if word:
+                shares[slots[word], at] = words.weights[word] * words.scales[item]
+    for place, item in enumerate(items):
+        is_shared = False
+        for word in words.of_item[item]:
+            slot = np.uint32(slots[np.uint32(word)])
+            if slot:
+                for at in range(len(own)):
+                    alike[at] = shares[slot, at] + (alike[at] if is_shared else np.float32(0))
+                is_shared = True
+        if is_shared:
+            best = best_recent = total = np.float32(0)
+            for at in range(len(own)):
+                best, best_recent = max(best, alike[at]), max(best_recent, alike[at] * weights[at])
+                total += alike[at] * weights[at]
+            row, scale = rows[place], words.scales[item]
+            row[Column.KEYWORDS_BEST] = best * scale
+            row[Column.KEYWORDS_BEST_RECENT] = best_recent * scale
+            row[Column.KEYWORDS_RECENT] = total / weight * scale
+    for item in own:
+        for word in words.of_item[item]:
+            slots[word] = 0

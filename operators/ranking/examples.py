@@ -1,0 +1,151 @@
+"""Examples for the ranker: an event as a choice among candidates, before the view has the event."""
+
+import heapq
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from tidemem.operators.ranking.columns import LAYOUT
+from tidemem.operators.ranking.features import Lists, features
+from tidemem.operators.ranking.rank import AT_ONCE
+from tidemem.operators.retrieval.askers import Askers, askers_of
+from tidemem.operators.retrieval.candidates import reads_of, retrieve
+from tidemem.schemas.hashing import Hashes, stable_hash
+from tidemem.schemas.messages import FEATURE_STEPS, Example, Query
+from tidemem.schemas.settings import RankerSettings, Settings
+from tidemem.schemas.tables import Event, Weights
+from tidemem.state.arrays import Ints, Records
+from tidemem.state.kernels import kernel
+from tidemem.state.shared.shared import Items
+from tidemem.state.vectors import Floats
+from tidemem.state.view import View
+
+# Of the choices that retrieval missed. They teach how to rank a caller's own candidates, but all
+# of them would drown out those that decide the top of a list.
+_MISSED_SHARE = 0.2
+_BARRED, _RETRIEVED, _DRAWN = 1, 2, 3
+_DRAWS_PER_NEGATIVE = 8
+
+
+def examples_of(
+    events: Iterable[Event], visits: Mapping[str, Sequence[Event]], view: View, settings: Settings
+) -> list[Example]:
+    """`visits` has each user's events that the view has yet to store, these among them."""
+    chosen = list(_chosen(events, view, settings).items())
+    batches = (chosen[first : first + AT_ONCE] for first in range(0, len(chosen), AT_ONCE))
+    return [example for batch in batches for example in _capture(batch, visits, view, settings)]
+
+
+def _chosen(events: Iterable[Event], view: View, settings: Settings) -> dict[int, Event]:
+    """By example id: all events while the ranker is young, then a seeded share, to a cap."""
+    limit = 2**64 * _share(view.weights, settings.ranker)
+    by_id = {
+        id_: event
+        for event in events
+        if (id_ := stable_hash("example", settings.seed, *event.key)) < limit
+        and view.catalogue.numbers.find(event.item_id) is not None
+    }
+    return {id_: by_id[id_] for id_ in heapq.nsmallest(settings.ranker.examples_per_batch, by_id)}
+
+
+def _share(weights: Weights | None, settings: RankerSettings) -> float:
+    is_young = weights is None or weights.examples < settings.young_until_examples
+    return 1.0 if is_young else settings.example_share
+
+
+def _capture(
+    batch: Sequence[tuple[int, Event]],
+    visits: Mapping[str, Sequence[Event]],
+    view: View,
+    settings: Settings,
+) -> list[Example]:
+    queries = [
+        Query(e.event_id, e.user_id, e.timestamp, 0, unobserved=tuple(visits[e.user_id]))
+        for _, e in batch
+    ]
+    askers, shared, reads = askers_of(queries, view, settings), view.items(), reads_of(settings)
+    retrieved = retrieve(askers, shared, reads)
+    ids = np.array([id_ for id_, _ in batch], np.uint64)
+    chosen = np.array([view.catalogue.numbers.find(e.item_id) for _, e in batch], np.int32)
+    hard, uniform = settings.ranker.hard_negatives, settings.ranker.uniform_negatives
+    room = len(batch) * (1 + hard + uniform)
+    items, represents = np.empty(room, np.int32), np.empty(room, np.float32)
+    starts, pool = np.zeros(len(batch) + 1, np.int32), np.empty_like(retrieved["items"][0])
+    sizes = (len(view.catalogue), hard, uniform)
+    _draw(chosen, ids, askers, retrieved, shared, sizes, pool, Lists(items, starts), represents)
+    rows = features(askers, retrieved, Lists(items[: starts[-1]], starts), shared, reads)
+    steps, bounds = np.rint(rows * np.float32(FEATURE_STEPS)).astype("<i2"), starts.tolist()
+    return [
+        Example(id_, steps[first:end].tobytes(), represents[first:end].tobytes(), LAYOUT)
+        for (id_, _), first, end in zip(batch, bounds, bounds[1:], strict=False)
+        if end - first > 1
+    ]
+
+
+@kernel
+def _draw(
+    chosen: Ints,
+    ids: Hashes,
+    askers: Askers,
+    retrieved: Records,
+    shared: Items,
+    sizes: tuple[int, int, int],
+    pool: Ints,
+    lists: Lists,
+    represents: Floats,
+) -> None:
+    """List each chosen item, then retrieved ones and others, with how many each represents.
+
+    The list is empty for an item that could not have been offered, and for most that were missed.
+    """
+    marks, withdrawn, (catalogue, most_hard, most_uniform) = (
+        shared.scratch.slots,
+        shared.cards.withdrawn,
+        sizes,
+    )
+    for asker, item in enumerate(chosen):
+        first = end = lists.starts[asker]
+        found, barred = (
+            retrieved[asker]["items"][: retrieved[asker]["count"]],
+            askers.barred[askers.barred_from[asker] : askers.barred_from[asker + 1]],
+        )
+        others, pooled, state = catalogue - len(found), 0, _next(ids[asker])
+        for had in barred:
+            others -= marks[had] == 0
+            marks[had] = _BARRED
+        for candidate in found:
+            marks[candidate], pool[pooled] = _RETRIEVED, candidate
+            pooled += candidate != item
+        is_missed = marks[item] == 0 and not withdrawn[item]
+        if marks[item] == _RETRIEVED or (is_missed and _below(state, 1000) < 1000 * _MISSED_SHARE):
+            lists.items[end], represents[end], marks[item] = item, 1, _DRAWN
+            hard = min(most_hard, pooled)
+            for at in range(hard):
+                state = _next(state)
+                drawn = at + _below(state, pooled - at)
+                lists.items[end + 1 + at], represents[end + 1 + at] = pool[drawn], pooled / hard
+                pool[drawn] = pool[at]
+            end = uniform_from = end + 1 + hard
+            for _ in range(_DRAWS_PER_NEGATIVE * most_uniform):
+                state = _next(state)
+                drawn = _below(state, catalogue)
+                if end - uniform_from < most_uniform and not (marks[drawn] or withdrawn[drawn]):
+                    lists.items[end], marks[drawn] = drawn, _DRAWN
+                    end += 1
+            for at in range(uniform_from, end):
+                represents[at] = (others - is_missed) / (end - uniform_from)
+        lists.starts[asker + 1] = end
+        for marked in (barred, found, lists.items[first:end]):
+            for other in marked:
+                marks[other] = 0
+
+
+@kernel
+def _next(state: np.uint64) -> np.uint64:
+    """Knuth's 64-bit linear congruential generator."""
+    return state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+
+
+@kernel
+def _below(state: np.uint64, count: int) -> int:
+    return int(np.int64(state >> np.uint64(33)) % count)

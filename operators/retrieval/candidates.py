@@ -1,0 +1,224 @@
+"""Retrieval: a few hundred items worth scoring, from the rows of the user's latest items."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tidemem.operators.pruning.communities import community_of
+from tidemem.operators.retrieval.askers import Askers
+from tidemem.operators.retrieval.tally import Tally, add, take_best
+from tidemem.schemas.settings import Settings
+from tidemem.state.arrays import Ints, Record, Records
+from tidemem.state.kernels import kernel, new_record
+from tidemem.state.owned.users import NOBODY
+from tidemem.state.shared.item_rows import COMMUNITY, FAST_PERIODS, SLOW_PERIODS, ItemRows, Tie
+from tidemem.state.shared.leaders import Leaders
+from tidemem.state.shared.pace import elapsed_at
+from tidemem.state.shared.shared import Items
+from tidemem.state.vectors import Floats, Steps
+
+READ_ITEMS = 24  # of the user's latest, whose lists are read
+LINKED_ITEMS = 4  # of the user's latest, whose links are followed
+SEEDS = 16  # the best of the first hop, whose lists are read too
+SHARPNESS = 4  # the power of the cosine by which an item counts as the community's
+
+_BY_LISTS, _BY_SECOND_HOP, _BY_NOTES, _BY_COMMUNITY = 90, 50, 40, 50
+_BY_TREND = (20, 20, 10)  # now, lately and ever
+_LEADS_TO_WEIGHT = 0.2
+_MEMBER_FROM = 0.25
+_WORDED_ITEMS = 4
+_RARE_UP_TO = 100  # items; a commoner word leads to too many to follow
+_MOST = SEEDS + _BY_LISTS + _BY_SECOND_HOP + _BY_NOTES + _BY_COMMUNITY + sum(_BY_TREND)
+
+RETRIEVED = np.dtype(
+    [
+        ("count", "i4"),
+        ("seeds", "i4"),  # how many of the first items are
+        ("items", "i4", _MOST),
+        ("sums", "f4", _MOST),
+    ],
+    align=True,
+)
+_DIRECTION = np.dtype([("exact", "f4", COMMUNITY), ("steps", "i2", COMMUNITY)])
+
+
+class Reads(NamedTuple):
+    """The parts of the memory that a ranker reads."""
+
+    notes: bool
+    keywords: bool
+    links: bool
+    communities: bool
+
+
+def reads_of(settings: Settings) -> Reads:
+    return Reads._make(part in settings.method.reads for part in Reads._fields)
+
+
+def retrieve(askers: Askers, shared: Items, reads: Reads) -> Records:
+    found, community = np.zeros(len(askers.users), RETRIEVED), new_record(_DIRECTION)
+    _retrieve(askers, shared, reads, Tally.on(shared.scratch.sums), community, found)
+    return found
+
+
+@kernel
+def _retrieve(
+    askers: Askers, shared: Items, reads: Reads, tally: Tally, room: Record, found: Records
+) -> None:
+    taken = shared.scratch.slots
+    for row in range(len(found)):
+        history, own = askers.histories[row], found[row]
+        barred = askers.barred[askers.barred_from[row] : askers.barred_from[row + 1]]
+        _mark(taken, barred, 1)
+        elapsed = elapsed_at(shared.pace[0], history["now"])
+
+        count = 0
+        for at in range(min(history["count"], READ_ITEMS)):
+            item, weight = history["items"][at], history["weights"][at]
+            count = _add_list(
+                tally,
+                add(tally.sums, tally.reached, count, item, weight),
+                item,
+                weight,
+                elapsed,
+                shared.rows,
+            )
+        _take(tally, count, _BY_LISTS + SEEDS, shared, own)
+        _put_seeds_first(own)
+
+        count = 0
+        for at in range(own["seeds"]):
+            count = _add_list(tally, count, own["items"][at], own["sums"][at], elapsed, shared.rows)
+        _take(tally, count, _BY_SECOND_HOP, shared, own)
+
+        count = _add_linked(tally, 0, history, shared) if reads.links else 0
+        if reads.keywords:
+            count = _add_sharing_words(tally, count, history, shared)
+        for taste in askers.tastes[askers.tastes_from[row] : askers.tastes_from[row + 1]]:
+            for item in taste["leads_to"]:
+                if item != NOBODY:
+                    count = add(tally.sums, tally.reached, count, item, _LEADS_TO_WEIGHT)
+        _take(tally, count, _BY_NOTES, shared, own)
+
+        if reads.communities:
+            community_of(history, shared.rows.communities, room["exact"])
+            _take(
+                tally,
+                _add_popular(tally, room["exact"], room["steps"], shared.leaders),
+                _BY_COMMUNITY,
+                shared,
+                own,
+            )
+        leaders = shared.leaders
+        for trend, quota in zip((leaders.now, leaders.lately, leaders.ever), _BY_TREND):  # noqa: B905
+            _take_first(trend, quota, shared, own)
+
+        _mark(taken, barred, 0)
+        _mark(taken, own["items"][: own["count"]], 0)
+
+
+@kernel
+def _mark(marks: Ints, items: Ints, value: int) -> None:
+    for item in items:
+        marks[item] = value
+
+
+@kernel
+def _take(tally: Tally, count: int, quota: int, shared: Items, own: Record) -> None:
+    first, taken = own["count"], shared.scratch.slots
+    items, sums = own["items"][first : first + quota], own["sums"][first:]
+    added = take_best(tally, count, taken, shared.cards.withdrawn, items, sums)
+    _mark(taken, items[:added], 2)
+    own["count"] += added
+
+
+@kernel
+def _take_first(items: Ints, quota: int, shared: Items, own: Record) -> None:
+    """The first few that the user may be offered, unless they have been retrieved already."""
+    taken = shared.scratch.slots
+    for item in items:
+        if not quota:
+            break
+        if taken[item] != 1 and not shared.cards.withdrawn[item]:
+            quota -= 1
+            if not taken[item]:
+                own["items"][own["count"]], taken[item] = item, 2
+                own["count"] += 1
+
+
+@kernel
+def _put_seeds_first(own: Record) -> None:
+    """Their sums become shares."""
+    items, sums, own["seeds"] = own["items"], own["sums"], min(own["count"], SEEDS)
+    for place in range(own["seeds"]):
+        best = place
+        for at in range(place, own["count"]):
+            best = at if sums[at] > sums[best] else best
+        items[place], items[best] = items[best], items[place]
+        sums[place], sums[best] = sums[best], sums[place]
+    total = sums[: own["seeds"]].sum()
+    for place in range(own["seeds"]):
+        sums[place] /= total
+
+
+@kernel
+def _add_list(
+    tally: Tally, count: int, item: int, weight: float, elapsed: float, rows: ItemRows
+) -> int:
+    counters, ties = rows.counters[item], rows.ties[item]
+    age, share = max(elapsed - counters["base"], 0.0), weight / np.sqrt(1 + counters["ever"])
+    fast, slow = np.exp(-age / FAST_PERIODS), np.exp(-age / SLOW_PERIODS)
+    for at in range(counters["neighbors"]):
+        worth = 0.3 * ties[at, Tie.WEIGHT] + 0.15 * ties[at, Tie.CLOSE]
+        worth += 0.15 * ties[at, Tie.NEXT]
+        worth += fast * ties[at, Tie.FAST] + 0.3 * slow * ties[at, Tie.SLOW]
+        count = add(tally.sums, tally.reached, count, rows.neighbors[item, at], share * worth)
+    return count
+
+
+@kernel
+def _add_linked(tally: Tally, count: int, history: Record, shared: Items) -> int:
+    for at in range(min(history["count"], LINKED_ITEMS)):
+        for place, link in enumerate(shared.notes.links[history["items"][at]]):
+            if link:
+                count = add(
+                    tally.sums,
+                    tally.reached,
+                    count,
+                    link - 1,
+                    history["weights"][at] * 2 / (4 + place),
+                )
+    return count
+
+
+@kernel
+def _add_sharing_words(tally: Tally, count: int, history: Record, shared: Items) -> int:
+    """An embedding blurs the rare word that names a product line."""
+    start, size, edges = shared.words.items_with
+    for at in range(min(history["count"], _WORDED_ITEMS)):
+        for word in shared.words.of_item[history["items"][at]]:
+            if word and size[word] <= _RARE_UP_TO:
+                weight = history["weights"][at] * shared.words.weights[word] / 300
+                for edge in edges[start[word] : start[word] + size[word]]:
+                    count = add(tally.sums, tally.reached, count, edge["target"], weight)
+    return count
+
+
+@kernel
+def _add_popular(tally: Tally, community: Floats, steps: Steps, leaders: Leaders) -> int:
+    for axis in range(COMMUNITY):
+        steps[axis] = np.int16(community[axis] * 2048)
+    count = 0
+    for at in range(len(leaders.lately)):
+        total = np.int32(0)
+        for axis in range(COMMUNITY):
+            total = np.int32(
+                total + np.int32(steps[axis]) * np.int32(leaders.communities[at, axis])
+            )
+        tally.values[count], tally.reached[count] = total / 2048**2, at
+        count += int(total > _MEMBER_FROM * 2048**2)
+    for at in range(count):
+        place = tally.reached[at]
+        item = tally.reached[at] = leaders.lately[place]
+        tally.sums[item] = tally.values[at] ** SHARPNESS * leaders.heats[place]
+    return count

@@ -1,0 +1,1 @@
+"""What belongs to one user, and grows with users and events."""

@@ -1,0 +1,75 @@
+"""Each user's events in time order, and the neighbours that they keep."""
+
+import numpy as np
+
+from tidemem.schemas.tables import Event
+from tidemem.state.adjacency import EDGE, Adjacency, edge_key
+from tidemem.state.arrays import Numbering, Records, grown
+from tidemem.state.shared.item_rows import VISITOR_ITEMS
+
+NOBODY = -1
+
+# `kind` is a number of `Users.kinds`, and `counted` says that the shared state has the event.
+STEP = np.dtype([*EDGE.descr, ("rating", "f4"), ("kind", "i4"), ("counted", "?")], align=True)
+# A user or an item. `features` and `score` are as of the user's latest event.
+NEIGHBOR = np.dtype(
+    [
+        ("node", "i4"),
+        ("is_user", "?"),
+        ("score", "f4"),
+        ("features", "f4", 5),
+        ("time", "f8"),  # of a user's latest event, or of when this user had an item
+        ("items", "i4", VISITOR_ITEMS),  # a user's latest, ending in NOBODY
+    ],
+    align=True,
+)
+
+
+class Users:
+    def __init__(self) -> None:
+        self.numbers = Numbering()
+        self.kinds = Numbering()
+        self.histories = Adjacency(STEP)
+        self.neighbors = np.zeros((0, 0), NEIGHBOR)  # a row for each user, the best first
+        self.neighbor_counts = np.zeros(0, np.int32)
+
+    def add(self, user_id: str) -> int:
+        user = self.numbers.add(user_id)
+        self.histories.reserve(user + 1)
+        return user
+
+    def history(self, user_id: str) -> Records:
+        user = self.numbers.find(user_id)
+        return np.zeros(0, STEP) if user is None else self.histories.of(user)
+
+    def step(self, event: Event, item: int) -> tuple[float, int, int, float, int, bool]:
+        kind = self.kinds.add(event.kind or "")
+        return (event.timestamp, edge_key(event), item, event.rating or 0.0, kind, False)
+
+    def who_had(self, item: int) -> list[str]:
+        """In the order of their events on it. This reads every history."""
+        start, size, rows = self.histories.edges
+        places = np.flatnonzero(rows["target"] == item)
+        places = places[np.argsort(rows["time"][places], kind="stable")]
+        users = np.flatnonzero(size)
+        users = users[np.argsort(start[users])]
+        found = users[start[users].searchsorted(places, side="right") - 1] if len(users) else users
+        is_step = (places >= start[found]) & (places < start[found] + size[found])
+        return [self.numbers.ids[user] for user in dict.fromkeys(found[is_step].tolist())]
+
+    def uncount(self) -> list[tuple[float, int, int, int]]:
+        """Mark every step as not counted, and return the time, key, item and user of each."""
+        self.histories.edges.rows["counted"] = False
+        users = range(len(self.numbers))
+        steps = ((user, step) for user in users for step in self.histories.of(user).tolist())
+        return [(time, key, item, user) for user, (time, key, item, *_) in steps]
+
+    def reserve_neighbors(self, kept: int) -> None:
+        if self.neighbors.shape[1] != kept:
+            self.forget_neighbors(kept)
+        self.neighbors = grown(self.neighbors, len(self.numbers))
+        self.neighbor_counts = grown(self.neighbor_counts, len(self.numbers))
+
+    def forget_neighbors(self, kept: int = 0) -> None:
+        self.neighbors = np.zeros((0, kept), NEIGHBOR)
+        self.neighbor_counts = np.zeros(0, np.int32)

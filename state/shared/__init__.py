@@ -1,0 +1,1 @@
+"""What every recommendation may read. It grows with the catalogue only."""

@@ -1,0 +1,131 @@
+"""Every known item, from the items table or from an event, as arrays by item number."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tidemem.schemas.hashing import Hashes, stable_hash
+from tidemem.schemas.tables import CatalogueItem
+from tidemem.schemas.wire import Item
+from tidemem.state.arrays import Ints, Numbering, grown
+from tidemem.state.shared.calibration import SAMPLE, Calibration
+from tidemem.state.shared.directions import Directions
+from tidemem.state.vectors import id_vector, unpack
+
+MAX_CATEGORIES = 16
+
+_CALIBRATED_AT_ONCE = 1024
+
+
+class Cards(NamedTuple):
+    """The catalogue as compiled code takes it. In `brands` and `categories`, 0 means none."""
+
+    hashes: Hashes
+    texts: Directions  # calibrated
+    described: NDArray[np.bool_]
+    withdrawn: NDArray[np.bool_]
+    brands: Ints
+    categories: Ints
+
+
+class Catalogue:
+    """The arrays have spare rows at the end."""
+
+    def __init__(self, dimension: int) -> None:
+        self.dimension = dimension
+        self.rows: dict[str, CatalogueItem] = {}
+        self.numbers = Numbering()
+        self.hashes = np.zeros(0, np.uint64)
+        self.vectors = np.zeros((0, dimension), np.float32)  # the encoder's own
+        self.described = np.zeros(0, np.bool_)
+        self.withdrawn = np.zeros(0, np.bool_)
+        self._brands = np.zeros(0, np.int32)
+        self._categories = np.zeros((0, MAX_CATEGORIES), np.int32)
+        self._labels = Numbering()
+        self._texts = Directions.empty(dimension)
+        self._calibration = Calibration()
+        self._sampled_up_to = 2**64  # the largest hash in the calibration's sample
+        self._uncalibrated: set[int] = set()
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def item(self, item_id: str) -> Item:
+        row = self.rows.get(item_id)
+        return row.item if row else Item(item_id)
+
+    def add(self, item_id: str) -> int:
+        number = self.numbers.find(item_id)
+        if number is None:
+            number = self._append(item_id)
+            self.vectors[number] = id_vector(item_id, self.dimension)
+        return number
+
+    def put(self, row: CatalogueItem) -> None:
+        item = row.item
+        if (number := self.numbers.find(item.item_id)) is None:
+            number = self._append(item.item_id)
+        self.rows[item.item_id] = row
+        self.vectors[number] = (
+            unpack(row.vector) if row.vector else id_vector(item.item_id, self.dimension)
+        )
+        self.described[number] = bool(row.vector)
+        self.withdrawn[number] = not item.available
+        self._brands[number] = self._label(item.brand) if item.brand else 0
+        labels = [self._label(name) for name in item.categories[:MAX_CATEGORIES]]
+        self._categories[number] = labels + [0] * (MAX_CATEGORIES - len(labels))
+        self._uncalibrated.add(number)
+
+    def release(self, item_id: str) -> None:
+        """For an item that only erased events named."""
+        number = self.add(item_id)
+        self.numbers.release(item_id)
+        self.hashes[number], self.vectors[number], self.withdrawn[number] = 0, 0, True
+        self._uncalibrated.add(number)
+
+    def calibration(self) -> Calibration:
+        self._calibrate()
+        return self._calibration
+
+    def cards(self) -> Cards:
+        self._calibrate()
+        return Cards(
+            self.hashes, self._texts, self.described, self.withdrawn, self._brands, self._categories
+        )
+
+    def _calibrate(self) -> None:
+        """The sample is the items with the least hashes: the same in any order, and seldom new."""
+        if not self._uncalibrated:
+            return
+        changed = np.fromiter(self._uncalibrated, np.int32)
+        self._uncalibrated.clear()
+        if any(self.hashes.item(i) <= self._sampled_up_to and self._is_listed(i) for i in changed):
+            described = np.flatnonzero(self.described)
+            sample = described[np.argsort(self.hashes[described])[:SAMPLE]]
+            self._sampled_up_to = self.hashes.item(sample[-1]) if len(sample) == SAMPLE else 2**64
+            self._calibration = Calibration.of(self.vectors[sample])
+            changed = np.arange(len(self), dtype=np.int32)
+        for first in range(0, len(changed), _CALIBRATED_AT_ONCE):
+            items = changed[first : first + _CALIBRATED_AT_ONCE]
+            self._texts.put(items, self._calibration.vectors(self.vectors[items]))
+
+    def _is_listed(self, item: int) -> bool:
+        return self.numbers.ids[item] in self.rows
+
+    def _label(self, name: str) -> int:
+        return self._labels.add(name.casefold()) + 1
+
+    def _append(self, item_id: str) -> int:
+        number = self.numbers.add(item_id)
+        if (items := number + 1) > len(self.hashes):
+            self.hashes = grown(self.hashes, items)
+            self.vectors = grown(self.vectors, items)
+            self.described = grown(self.described, items)
+            self.withdrawn = grown(self.withdrawn, items)
+            self._brands = grown(self._brands, items)
+            self._categories = grown(self._categories, items)
+            self._texts = self._texts.with_room_for(items)
+        self.hashes[number] = stable_hash(item_id)
+        self._uncalibrated.add(number)
+        return number

@@ -1,0 +1,50 @@
+"""The items with the most events lately, and ever."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tidemem.schemas.hashing import Hashes
+from tidemem.state.arrays import Ints
+from tidemem.state.shared.item_rows import HEAT_PERIODS, ItemRows
+from tidemem.state.vectors import Floats, Steps, in_steps
+
+_KEPT, _KEPT_BUSY = 200, 3000
+_NOW, _LATELY = HEAT_PERIODS.index(3), HEAT_PERIODS.index(30)
+
+
+class Leaders(NamedTuple):
+    """Each list has the best first."""
+
+    now: Ints
+    lately: Ints
+    ever: Ints
+    heats: Floats  # of `lately`: the logarithm of one more than the count
+    communities: Steps  # of `lately`
+
+    def items(self) -> Ints:
+        return np.concatenate((self.now, self.lately, self.ever))
+
+
+def leaders_among(items: Ints, rows: ItemRows, hashes: Hashes, elapsed: float) -> Leaders:
+    """Counts decay alike, so the next leaders are among the last and the items had since."""
+    counters, ties = rows.counters[items], hashes[items]
+
+    def best(values: np.ndarray, count: int) -> np.ndarray:
+        least = np.partition(values, -count)[-count] if len(values) > count else 0
+        found = np.flatnonzero((values >= least) & (counters["ever"] > 0))
+        return found[np.lexsort((ties[found], -values[found]))[:count]]
+
+    age = elapsed - counters["base"]
+    now, lately = (
+        counters["heat"][:, column] * np.exp(-age / HEAT_PERIODS[column])
+        for column in (_NOW, _LATELY)
+    )
+    busy = best(lately, _KEPT_BUSY)
+    return Leaders(
+        items[best(now, _KEPT)],
+        items[busy],
+        items[best(counters["ever"], _KEPT)],
+        np.log1p(lately[busy]).astype(np.float32),
+        in_steps(rows.communities[items[busy]]),
+    )

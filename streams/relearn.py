@@ -1,0 +1,47 @@
+"""Training a ranker anew from stored events, for a memory whose ranker has other features."""
+
+import itertools
+from collections.abc import Callable
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from tidemem.inference.encoder import SentenceEncoder
+from tidemem.operators.notes.extractive import ExtractiveWriter
+from tidemem.operators.ranking.learn import untrained
+from tidemem.schemas.settings import RankerSettings, Settings
+from tidemem.schemas.tables import NoteKind, Table, Weights
+from tidemem.schemas.wire import Interaction
+from tidemem.state.view import View
+from tidemem.streams.embedded import EmbeddedRuntime
+from tidemem.streams.stage import Topic, Worker
+
+_BATCHES = 500
+
+
+def relearn(stored: View, settings: Settings, advance: Callable[[int], None]) -> Weights:
+    """Run the events through a scratch pipeline in time order, with no encoder or model.
+
+    The stored notes cannot serve: each holds the very events that the ranker is to predict.
+    """
+    view, quiet = View(stored.catalogue.dimension), replace(settings.drift, detect=False)
+    abouts = (note for note in stored.memory.notes.values() if note.kind == NoteKind.ABOUT)
+    for row in (*stored.rows(Table.ITEMS), *abouts):
+        view.put(row)
+    ranker = RankerSettings(knows_request_time=settings.ranker.knows_request_time)
+    settings = replace(settings, ranker=ranker, recommend_after_events=False, drift=quiet)
+    encoder = SentenceEncoder(settings.encoder)  # never loaded
+    runtime = EmbeddedRuntime(Worker(view, settings, encoder, ExtractiveWriter()))
+    events, waiting = sorted(stored.events.rows(), key=attrgetter("timestamp")), 0
+    for _, moment in itertools.groupby(events, attrgetter("timestamp")):
+        for e in moment:
+            seen = Interaction(e.user_id, e.item_id, e.timestamp, e.event_id, e.rating, kind=e.kind)
+            runtime.send(Topic.INTERACTIONS_BY_USER, e.user_id, seen)
+            waiting += 1
+        if waiting * _BATCHES >= len(events):
+            runtime.drain()
+            advance(waiting)
+            waiting = 0
+    runtime.drain()
+    advance(waiting)
+    return view.weights or untrained(settings.ranker.hidden, settings.seed)

@@ -1,0 +1,139 @@
+"""The shared state and the kept neighbours, as events are written."""
+
+import random
+
+import numpy as np
+import pytest
+from builders import DAY, START, Driver, event, shelf, tasteful_log
+from msgspec.structs import replace
+
+from tidemem.operators.pruning.absorb import absorb
+from tidemem.schemas.rules import Rule, Rules
+from tidemem.schemas.settings import Settings
+from tidemem.schemas.tables import Event, Table, Write
+from tidemem.state.shared.item_rows import KEPT, ROOM
+from tidemem.state.view import View
+
+
+def towns(days=40, each_day=30):
+    rng = random.Random(0)
+    return [
+        Event(f"{town}{rng.randrange(60)}", f"{day}-{n}", item, START + day * DAY, None, 0)
+        for day in range(days)
+        for n, town in enumerate(rng.choices("abc", k=each_day))
+        for item in [f"{town}{rng.randrange(30)}"]
+    ]
+
+
+def view_of(*batches, rules=None):
+    view, settings = View(4), Settings(rules=rules) if rules else Settings()
+    for batch in batches:
+        view.apply(Write(Table.EVENTS, row.key, row) for row in batch)
+        absorb(view, settings)
+    return view
+
+
+def listed(view, item_id):
+    item, rows = view.catalogue.numbers.find(item_id), view.shared.rows
+    count, ids = rows.counters[item]["neighbors"], view.catalogue.numbers.ids
+    return dict(zip([ids[n] for n in rows.neighbors[item, :count]], rows.ties[item].tolist()))  # noqa: B905
+
+
+def derived(view):
+    rows = view.shared.rows
+    return {
+        id_: (listed(view, id_), rows.communities[item].tolist(), rows.counters[item].tobytes())
+        for item, id_ in enumerate(view.catalogue.numbers.ids)
+    }
+
+
+def test_items_of_one_crowd_point_one_way():
+    view = view_of(towns())
+    names = np.array([id_[0] for id_ in view.catalogue.numbers.ids])
+    directions = view.shared.rows.communities[: len(names)]
+    cosines, same = directions @ directions.T, names[:, None] == names
+    assert cosines[same].mean() > 0.5
+    assert cosines[~same].mean() < 0
+
+
+def test_neither_the_batches_nor_the_order_within_one_leave_a_trace():
+    events = towns()
+    daily = [events[first : first + 30] for first in range(0, len(events), 30)]
+    shuffled = random.Random(1).sample(events, len(events))
+    assert derived(view_of(*daily)) == derived(view_of(shuffled))
+
+
+def test_an_erased_event_leaves_nothing_behind():
+    events = towns()
+    view = view_of(events)
+    before = derived(view)
+    view.apply([Write(Table.EVENTS, events[100].key, None)])
+    absorb(view, Settings())
+    assert before != derived(view) == derived(view_of(events[:100] + events[101:]))
+
+
+@pytest.mark.parametrize(
+    ("rules", "keeps_first"), [((), True), ((Rule(decay_per_day=1.0),), False)]
+)
+def test_the_rules_decide_which_neighbours_an_item_keeps(rules, keeps_first):
+    others = ["first"] * 5 + [f"other{n}" for n in range(2 * ROOM)]
+    events = [
+        Event(f"u{n}", item, item, START + n * DAY + step, None, 0)
+        for n, other in enumerate(others)
+        for step, item in enumerate(("hub", other))
+    ]
+    kept = listed(view_of(events, rules=Rules("own", rules)), "hub")
+    assert KEPT <= len(kept) <= ROOM
+    assert ("first" in kept) == keeps_first
+
+
+def test_a_log_of_minutes_is_ranked_as_the_same_log_of_months():
+    def lists(scale):
+        pipeline, log = Driver(shelf()), tasteful_log()
+        for day in sorted({row["timestamp"] // DAY for row in log}):
+            rows = (row for row in log if row["timestamp"] // DAY == day)
+            pipeline.send(
+                *(
+                    row
+                    | {
+                        "event_id": str(row),
+                        "timestamp": START + (row["timestamp"] - START) * scale,
+                    }
+                    for row in rows
+                )
+            )
+        return [item for user in ("u0", "u1", "new") for item in pipeline.ask(user).items]
+
+    slow, quick = lists(16), lists(1 / 2048)
+    assert [item.item_id for item in slow] == [item.item_id for item in quick]
+    assert [item.score for item in slow] == pytest.approx([i.score for i in quick], abs=0.05)
+
+
+def test_a_recommendation_reads_no_other_users_state():
+    pipeline = Driver(shelf())
+    pipeline.send_daily(tasteful_log())
+    expected, view = pipeline.ask("u0"), pipeline.view
+    others = np.arange(len(view.users.numbers)) != view.users.numbers.find("u0")
+    for column in (view.users.histories.edges.size, view.users.neighbor_counts):
+        column[: len(others)][others] = 0
+    for note in list(view.memory.notes.values()):
+        if note.owner.startswith("user:") and note.owner != "user:u0":
+            view.memory.remove(note.id)
+    view.events = view.lineage = None
+    assert pipeline.ask("u0") == expected
+
+
+def test_a_late_event_ties_its_item_to_what_came_after():
+    pipeline = Driver(shelf())
+    pipeline.send(event("ann", "tea1", 5))
+    pipeline.send(event("ann", "tea0", 1))
+    assert (list(listed(pipeline.view, "tea0")), list(listed(pipeline.view, "tea1"))) == (
+        ["tea1"],
+        ["tea0"],
+    )
+
+
+def test_a_rival_version_of_an_event_is_not_counted_again():
+    first = Event("ann", "e", "tea", START, None, 9)
+    view = view_of([first], [replace(first, digest=1)])
+    assert view.shared.rows.counters["events"].sum() == 1
