@@ -24,7 +24,7 @@ lint: $(INSTALLED)
 	scripts/lint
 
 schemas: $(INSTALLED)
-	for topic in interactions items requests recommendations drift dead-letters; do \
+	for topic in interactions items requests preferences recommendations drift dead-letters; do \
 		$(BIN)/tidemem schema $$topic > docs/schemas/$$topic.json; done
 
 # ONLY="ingestion scaling" runs just those of benchmarks/speed/.

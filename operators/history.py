@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tidemem.operators.feedback import CHOICE, DISLIKE, NOTHING, TAKES_BACK, effect_of, meaning
+from tidemem.operators.feedback import DISLIKE, NOTHING, TAKES_BACK, effect_of, meaning
 from tidemem.schemas.feedback import FeedbackSettings
 from tidemem.schemas.tables import Event
 from tidemem.state.arrays import Ints, Record, Records
@@ -86,13 +86,6 @@ def read_history(
             count += 1
     history["count"], history["disliked_count"] = count, disliked
     _weigh(times[:count], strengths, history["period"], history["weights"])
-
-
-@kernel
-def bars(step: Record, meanings: Records, low: float) -> bool:
-    """Whether the step's item is no longer to be recommended."""
-    effect = effect_of(meanings[step["kind"]]["effect"], step["rating"], low)
-    return bool(effect == CHOICE or effect == DISLIKE)  # noqa: SIM109 (Numba)
 
 
 @kernel

@@ -53,6 +53,7 @@ def replay(
     score_from: float | str | None = None,
     sample: int | None = None,
     epoch_seconds: float | None = None,
+    score_repeats: bool = False,
     seed: int = 0,
     encoder: str = DEFAULT_ENCODER,
     out: str | PathLike[str] | None = None,
@@ -76,6 +77,7 @@ def replay(
         score_from=first,
         sample=sample,
         epoch_seconds=epoch_seconds,
+        score_repeats=score_repeats,
         rankers=tuple(plugins.rankers),
     )
     if writer and not options.methods():

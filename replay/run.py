@@ -17,7 +17,7 @@ from tidemem.replay.evaluation.baselines import READ_TEXT
 from tidemem.replay.evaluation.entrants import Entrants
 from tidemem.replay.evaluation.evaluate import Outcome, evaluate
 from tidemem.replay.evaluation.metrics import summarize
-from tidemem.replay.evaluation.options import Options
+from tidemem.replay.evaluation.options import BUY_AGAIN, SYSTEMS, Options
 from tidemem.replay.evaluation.past import Past
 from tidemem.replay.evaluation.plugins import Plugins
 from tidemem.replay.evaluation.protocols import epoch_seconds, ranker_settings, schedule
@@ -76,12 +76,18 @@ def replay(
         limits=settings.limits if deploy else None,
         ranker=ranker_settings(settings.ranker, options),
     )
-    options = replace(options, epoch_seconds=epoch_seconds(dataset, options))
+    options = replace(
+        options, epoch_seconds=epoch_seconds(dataset, options), feedback=settings.feedback
+    )
+    if options.score_repeats and options.systems == (*SYSTEMS, *options.rankers):
+        options = replace(options, systems=(*options.systems, BUY_AGAIN))
     methods, keeps_tops = options.methods(), options.diversity or options.scenario is not None
     if methods or keeps_tops or options.slices or not READ_TEXT.isdisjoint(options.systems):
-        past = Past(dataset.items, _embed(dataset.items, encoder, progress), encoder.dimension)
+        past = Past(
+            dataset.items, _embed(dataset.items, encoder, progress), encoder.dimension, options
+        )
     else:
-        past = Past(dataset.items, [b""] * len(dataset.items), dimension=1)
+        past = Past(dataset.items, [b""] * len(dataset.items), 1, options)
     planting = None
     if options.scenario:
         progress("Planting the change", None)
@@ -135,13 +141,16 @@ def replay(
         events_per_second=round(dataset.summary.events / outcome.seconds, 1),
         score_from=None if plan.score_from is None else plain_seconds(plan.score_from),
         unscored=Unscored(
-            plan.labels["no_history"], plan.labels["repeat"], plan.labels["eligible"] - plan.targets
+            plan.labels["no_history"],
+            plan.labels["repeat"],
+            plan.labels["eligible"] - plan.targets,
+            plan.labels["not_a_choice"],
         ),
         unknown_targets=outcome.unknown_targets,
         memory=memory_summary(view, settings, encoder) if view else None,
         warnings=[
             *dataset.warnings(),
-            *scoring_warnings(plan, outcome, options),
+            *scoring_warnings(plan, outcome, options, past.catalogue),
             *verdict.remarks,
             *entrants.warnings(outcome.events),
         ],

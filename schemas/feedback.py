@@ -40,6 +40,10 @@ class FeedbackSettings(Struct, frozen=True):
     kinds: dict[str, Meaning] = field(default_factory=dict)  # in place of the built-in ones
     rating_scale: Annotated[float, Meta(gt=0)] | None = None  # its top; by default, as seen
 
+    def not_choices(self) -> list[str]:
+        """The kinds that show no interest."""
+        return [kind for kind, meaning in (MEANINGS | self.kinds).items() if not meaning.is_for]
+
     def meaning_of(self, kind: str) -> Meaning:
         """No kind, or an unknown one, is a plain choice."""
         return self.kinds.get(kind) or MEANINGS.get(kind, _CHOICE)

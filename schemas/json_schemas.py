@@ -14,6 +14,11 @@ from tidemem.schemas.settings import Limits
 from tidemem.schemas.wire import DEFAULT_K, DeadLetter, Drift, Recommendation
 
 _LIMITS = Limits()
+_GIVEN = {"not": {"type": "null"}, "minItems": 1, "pattern": r"\S"}
+_NEEDS_ONE_OF = {
+    "requests": ("anyOf", ("user_id", "items")),
+    "preferences": ("oneOf", ("text", "remove")),
+}
 
 _Id = Annotated[
     Annotated[str, Meta(pattern=r"\S", max_length=_LIMITS.id_characters)]
@@ -62,20 +67,44 @@ class Item(Struct):
     ] = None
 
 
+class Filter(Struct, forbid_unknown_fields=True):
+    """Applied before the list is cut. A bound on price leaves out items that have none."""
+
+    categories: Annotated[list[str] | str | None, Meta(description="One of these.")] = None
+    exclude_categories: list[str] | str | None = None
+    exclude: list[_Id] | None = None
+    min_price: Annotated[float, Meta(ge=0)] | None = None
+    max_price: Annotated[float, Meta(ge=0)] | None = None
+
+
 class Request(Struct):
-    """Asks for a recommendation, whose trigger will be this request_id."""
+    """Asks for a recommendation, whose trigger will be request_id. It needs user_id or items."""
 
     request_id: _Id
-    user_id: _Id
+    user_id: _Id | None = None
     instruction: Annotated[str | None, Meta(description="What the user is looking for.")] = None
     candidates: Annotated[list[_Id] | None, Meta(description="Rank only these items.")] = None
     k: Annotated[int, Meta(ge=1, le=_LIMITS.k)] | None = DEFAULT_K
+    items: Annotated[list[_Id] | None, Meta(description="A product page or a cart.")] = None
+    offset: Annotated[int, Meta(ge=0, le=_LIMITS.k)] | None = 0
+    repeats: Annotated[bool | None, Meta(description="False bars all that the user had.")] = True
+    filter: Filter | None = None
+
+
+class Preference(Struct):
+    """States something with text, or removes a note. It takes one of the two."""
+
+    user_id: _Id
+    timestamp: _Time
+    text: Annotated[str | None, Meta(description="Such as: no coffee, and under $20.")] = None
+    remove: Annotated[str | None, Meta(description="The id of one of the user's notes.")] = None
 
 
 RECORDS: dict[str, type] = {
     "interactions": Interaction,
     "items": Item,
     "requests": Request,
+    "preferences": Preference,
     "recommendations": Recommendation,
     "drift": Drift,
     "dead-letters": DeadLetter,
@@ -84,4 +113,9 @@ RECORDS: dict[str, type] = {
 
 def json_schema(topic: str) -> dict[str, Any]:
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    return dialect | msgspec.json.schema(RECORDS[topic])
+    schema: dict[str, Any] = dialect | msgspec.json.schema(RECORDS[topic])
+    if topic in _NEEDS_ONE_OF:
+        keyword, fields = _NEEDS_ONE_OF[topic]
+        choices = [{"required": [name], "properties": {name: _GIVEN}} for name in fields]
+        schema["$defs"][RECORDS[topic].__name__][keyword] = choices
+    return schema

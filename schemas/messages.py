@@ -5,6 +5,7 @@ An `era` is that of the view that a record was made from: see `state.markers`.
 
 from msgspec import Struct
 
+from tidemem.schemas.feedback import Effect
 from tidemem.schemas.tables import (
     CatalogueItem,
     Event,
@@ -13,7 +14,7 @@ from tidemem.schemas.tables import (
     Relation,
     Source,
 )
-from tidemem.schemas.wire import Recommendation
+from tidemem.schemas.wire import Filter, Preference, Recommendation, Understood
 
 FEATURE_STEPS = 1024
 
@@ -40,11 +41,42 @@ class Query(Struct, frozen=True):
     unobserved: tuple[Event, ...] = ()  # the user's events that the view may not hold yet
     with_reasons: bool = True
     instruction: str | None = None
+    understood: Understood | None = None  # of the instruction, once it has been read
+    context: tuple[str, ...] = ()  # items that the user is looking at
+    offset: int = 0
+    repeats: bool = True
+    filter: Filter | None = None
+    is_scored: bool = False  # by a replay, whose candidates include ids outside the catalogue
+
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether it asks for the first page of whatever suits the user."""
+        is_narrowed = self.instruction or self.context or self.candidates is not None
+        return not (is_narrowed or self.offset or self.is_scored)
 
     @property
     def follows_events(self) -> bool:
         """Rather than a request."""
         return self.now is None and bool(self.unobserved)
+
+
+class Said(Struct, frozen=True):
+    """A stated preference, or a query whose instruction a model is to read."""
+
+    user_id: str
+    text: str
+    preference: Preference | None = None
+    query: Query | None = None
+
+
+class Statement(Struct, frozen=True):
+    """A preference that has been read."""
+
+    id: str
+    timestamp: float
+    understood: Understood
+    vectors: tuple[bytes, ...]  # of what is wanted, then of what is not
+    remove: str | None
 
 
 class Rerank(Struct, frozen=True):
@@ -97,6 +129,8 @@ class Evidence(Struct, frozen=True, gc=False):
     source: Source
     rating: float | None = None
     text: str | None = None
+    effect: Effect = Effect.CHOICE  # with `NOTHING`, it brings an item only its opinions
+    opinions: tuple[str, ...] = ()
 
 
 class MemoryJob(Struct, frozen=True, gc=False):
@@ -108,6 +142,7 @@ class MemoryJob(Struct, frozen=True, gc=False):
     late_items: tuple[CatalogueItem, ...] = ()  # for a user: described only after their events
     edits: tuple[Edit, ...] = ()
     relink: bool = False  # for an item: a nearer item has come since its links were found
+    statements: tuple[Statement, ...] = ()
 
 
 class Erasure(Struct, frozen=True, gc=False):

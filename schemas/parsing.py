@@ -17,7 +17,7 @@ from tidemem.schemas.limits import KIND_CHARACTERS, TEXT_CHARACTERS
 from tidemem.schemas.literals import parse_json, written_list
 from tidemem.schemas.names import FLAGS, KIND_BY_NAME, NO_ID, NO_TEXT, STOCK_WORDS, fold
 from tidemem.schemas.prices import parse_price
-from tidemem.schemas.wire import DEFAULT_K, PURCHASE, Interaction, Item, Request
+from tidemem.schemas.wire import DEFAULT_K, PURCHASE, Filter, Interaction, Item, Preference, Request
 
 Fields = Mapping[str, Any]
 
@@ -99,18 +99,64 @@ def _price(value: object) -> float | None:
 
 
 def parse_request(fields: Fields) -> Request:
-    candidates, k = fields.get("candidates"), fields.get("k")
-    if candidates is not None and not isinstance(candidates, list):
-        raise _wrong("candidates", candidates, "a list of item ids")
-    if k is not None and (type(k) is not int or k < 1):
-        raise _wrong("k", k, "a whole number from 1")
+    candidates, items = fields.get("candidates"), _ids(fields.get("items"), "items")
+    is_visitor = items and _is_blank(fields.get("user_id"))
     return Request(
         parse_id(fields.get("request_id"), "request_id"),
-        parse_id(fields.get("user_id"), "user_id"),
-        None if candidates is None else tuple(parse_id(id_, "a candidate") for id_ in candidates),
-        k or DEFAULT_K,
+        "" if is_visitor else parse_id(fields.get("user_id"), "user_id"),
+        None if candidates is None else _ids(candidates, "candidates"),
+        _whole(fields.get("k"), "k", 1) or DEFAULT_K,
         parse_text(fields.get("instruction"), "instruction"),
+        items,
+        _whole(fields.get("offset"), "offset", 0),
+        parse_flag(fields.get("repeats"), "repeats") is not False,
+        _filter(fields.get("filter")),
     )
+
+
+def _ids(value: object, field: str) -> tuple[str, ...]:
+    if value is not None and not isinstance(value, list):
+        raise _wrong(field, value, "a list of item ids")
+    return tuple(parse_id(id_, f"an id in {field}") for id_ in value or ())
+
+
+def _whole(value: object, field: str, least: int) -> int:
+    if value is not None and (type(value) is not int or value < least):
+        raise _wrong(field, value, f"a whole number from {least}")
+    return value if isinstance(value, int) else 0
+
+
+def _filter(value: object) -> Filter | None:
+    """A key that is not known is refused, since ignoring it would show what was to be hidden."""
+    if value is None or value == {}:
+        return None
+    if not isinstance(value, dict) or not value.keys() <= set(Filter.__struct_fields__):
+        raise _wrong("filter", value, f"an object with only {', '.join(Filter.__struct_fields__)}")
+
+    def names(key: str) -> tuple[str, ...]:
+        listed = (parse_text(name, f"filter.{key}") for name in _listed(value.get(key)))
+        return tuple(filter(None, listed))
+
+    def price(key: str) -> float | None:
+        found = parse_number(given := value.get(key))
+        if given is not None and (found is None or not 0 <= found < math.inf):
+            raise _wrong(f"filter.{key}", given, "a number from 0")
+        return found
+
+    exclude = _ids(value.get("exclude"), "filter.exclude")
+    prices = (price("min_price"), price("max_price"))
+    return Filter(names("categories"), names("exclude_categories"), exclude, *prices)
+
+
+def parse_preference(fields: Fields) -> Preference:
+    text, remove = (
+        parse_text(fields.get("text"), "text"),
+        parse_text(fields.get("remove"), "remove"),
+    )
+    if bool(text) == bool(remove):
+        raise RecordError("a preference takes either text to state, or remove with a note's id")
+    user_id = parse_real_id(fields.get("user_id"), "user_id")
+    return Preference(user_id, parse_time(fields.get("timestamp"), "timestamp"), text, remove)
 
 
 def parse_id(value: object, field: str) -> str:

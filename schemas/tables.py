@@ -16,6 +16,8 @@ from tidemem.schemas.wire import Interaction, Item
 Key = tuple[str, ...]
 RANKER = "ranker"
 ERASER = "eraser"
+NO_NOTE = "none"  # in the lineage of what was taken in, and is behind no note
+EXTRACTIVE = "extractive"  # the writer that needs no model
 
 
 class Table(StrEnum):
@@ -30,13 +32,30 @@ class Table(StrEnum):
 
 class NoteKind(StrEnum):
     INTEREST = "interest"  # one taste of one user
+    AVERSION = "aversion"  # one sort of item that a user has disliked
+    STATED = "stated"  # one thing that a user said they like or avoid
+    BUDGET = "budget"  # the prices that they stated
+    REMOVED = "removed"  # what is left of a note that its user removed
     ABOUT = "about"  # what an item is
+    REVIEWS = "reviews"  # what its reviewers agree on
     AUDIENCE = "audience"  # what an item's users had just before it
     # Only a language model writes these.
     SUMMARY = "summary"  # all that is known of a user or an item
     INCREMENT = "increment"  # a remark that the next summary will take in
     ATOM = "atom"  # one fact or interest
     PROTOTYPE = "prototype"  # what a community's atoms have in common
+
+
+class Stance(StrEnum):
+    LIKES = "likes"
+    AVOIDS = "avoids"
+
+
+class Origin(StrEnum):
+    EVENTS = "events"
+    REVIEW = "review"
+    MODEL = "model"
+    STATED = "stated"
 
 
 class Relation(StrEnum):
@@ -107,6 +126,7 @@ class Event(Struct, frozen=True, gc=False):
     rating: float | None
     digest: int  # of the rating and the text
     kind: str | None = None
+    opinions: tuple[str, ...] = ()  # of its review, if they count in the item's note
 
     @classmethod
     def of(cls, seen: Interaction) -> Self:
@@ -147,7 +167,15 @@ class Link(Struct, frozen=True, gc=False, omit_defaults=True):
     description: str = ""
 
 
-class Note(Struct, frozen=True, gc=False):
+class Opinion(Struct, frozen=True, gc=False):
+    """How many reviews took each side on one aspect."""
+
+    aspect: str
+    praise: int
+    complaints: int
+
+
+class Note(Struct, frozen=True, gc=False, omit_defaults=True):
     id: str  # opaque, so that a recommendation can cite a note without naming its owner
     owner: str
     kind: NoteKind
@@ -164,10 +192,20 @@ class Note(Struct, frozen=True, gc=False):
     updated_at: float
     links: tuple[Link, ...]
     sources: tuple[Source, ...]  # the latest few; the lineage table has them all
+    stance: Stance = Stance.LIKES
+    opinions: tuple[Opinion, ...] = ()
 
     @property
     def key(self) -> Key:
         return (self.owner, self.id)
+
+    @property
+    def origin(self) -> Origin:
+        if self.kind in (NoteKind.STATED, NoteKind.BUDGET, NoteKind.REMOVED):
+            return Origin.STATED
+        if self.writer != EXTRACTIVE:
+            return Origin.MODEL
+        return Origin.REVIEW if self.opinions else Origin.EVENTS
 
 
 class Lineage(Struct, frozen=True, gc=False):

@@ -43,12 +43,44 @@ class Item(Struct, frozen=True, gc=False, omit_defaults=True):
         return self.updated_at >= earlier.updated_at
 
 
+class Filter(Struct, frozen=True, omit_defaults=True):
+    categories: tuple[str, ...] = ()  # an item must have one of them
+    exclude_categories: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    min_price: float | None = None
+    max_price: float | None = None
+
+
 class Request(Struct, frozen=True, omit_defaults=True):
     request_id: str
-    user_id: str
+    user_id: str  # empty for a visitor, of whom only `items` are known
     candidates: tuple[str, ...] | None = None
     k: int = DEFAULT_K
     instruction: str | None = None
+    items: tuple[str, ...] = ()  # a product page or a cart
+    offset: int = 0
+    repeats: bool = True
+    filter: Filter | None = None
+
+
+class Preference(Struct, frozen=True, omit_defaults=True):
+    user_id: str
+    timestamp: float
+    text: str | None = None
+    remove: str | None = None  # a note's id
+
+
+class Understood(Struct, frozen=True):
+    """What an instruction was taken to say."""
+
+    wanted: tuple[str, ...] = ()
+    unwanted: tuple[str, ...] = ()
+    min_price: float | None = None
+    max_price: float | None = None
+
+    @property
+    def has_prices(self) -> bool:
+        return self.min_price is not None or self.max_price is not None
 
 
 class NoteVersion(Struct, frozen=True, gc=False):
@@ -71,6 +103,7 @@ class Recommendation(Struct, frozen=True, kw_only=True):
     items: tuple[RecommendedItem, ...]
     # Only where a method reranks requests. A fallback is the online ranker's order.
     ranker: Literal["lm", "vector", "fallback"] | UnsetType = UNSET
+    understood: Understood | UnsetType = UNSET  # only where there was an instruction
 
 
 class NoteShift(Struct, frozen=True, gc=False):

@@ -1,11 +1,19 @@
 """Every note, by id and by owner."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 from numba import njit
 
-from tidemem.schemas.tables import Note, NoteKind, Relation, about_note_id, is_item, owner_id
+from tidemem.schemas.tables import (
+    Note,
+    NoteKind,
+    Relation,
+    Stance,
+    about_note_id,
+    is_item,
+    owner_id,
+)
 from tidemem.state.arrays import Ints
 from tidemem.state.index.vector_index import Device, VectorIndex
 from tidemem.state.shared.calibration import Calibration
@@ -23,6 +31,7 @@ class Memory:
         self.notes: dict[str, Note] = {}
         self._shared, self._device = shared, device
         self._owned: dict[str, tuple[Note, ...]] = {}
+        self._removed: dict[str, dict[str, Note]] = {}  # by owner and id; in none of the above
         self._indexes: dict[NoteKind, VectorIndex] = {}
         self._changed: set[str] = set()  # item owners
         self._relinked: set[str] = set()
@@ -31,6 +40,9 @@ class Memory:
     def of(self, owner: str) -> tuple[Note, ...]:
         """The owner's notes, the most recently reinforced first."""
         return self._owned.get(owner, ())
+
+    def removed(self, owner: str) -> Collection[Note]:
+        return self._removed[owner].values() if owner in self._removed else ()
 
     def index(self, kind: NoteKind) -> VectorIndex:
         """The notes of one kind. No index is kept until it is asked for."""
@@ -50,15 +62,22 @@ class Memory:
 
     def rows(self) -> Iterator[Note]:
         """Each owner's together, so that one owner's are quick to find in a file."""
-        return (note for own in self._owned.values() for note in own)
+        yield from (note for own in self._owned.values() for note in own)
+        yield from (note for own in self._removed.values() for note in own.values())
 
     def put(self, note: Note) -> None:
+        if note.kind == NoteKind.REMOVED:
+            self.remove(note.owner, note.id)
+            self._removed.setdefault(note.owner, {})[note.id] = note
+            return
+        self._revive(note.owner, note.id)
         self.notes[note.id] = note
         self._own(note, [note])
         if note.kind in self._indexes:
             self._indexes[note.kind].put(note.id, note.vector)
 
-    def remove(self, note_id: str) -> None:
+    def remove(self, owner: str, note_id: str) -> None:
+        self._revive(owner, note_id)
         if note := self.notes.pop(note_id, None):
             self._own(note, [])
             if note.kind in self._indexes:
@@ -66,7 +85,10 @@ class Memory:
 
     def directions(self, owners: Sequence[str]) -> Floats:
         """For each owner, the calibrated direction of their notes in sum; zero with no notes."""
-        catalogue, owned = self._shared.catalogue, [self.of(owner) for owner in owners]
+        catalogue, owned = (
+            self._shared.catalogue,
+            [list(filter(_points_to_a_liking, self.of(o))) for o in owners],
+        )
         notes = [note for own in owned for note in own]
         vectors = stack([note.vector for note in notes], catalogue.dimension)
         masses = np.array([note.mass for note in notes], np.float32)
@@ -89,6 +111,10 @@ class Memory:
             shared.notes.audiences.put(np.array(items, np.int32), self.directions(owners))
         self._changed.clear()
         self._relinked = {owner for owner in self._relinked if not self._share_links(owner)}
+
+    def _revive(self, owner: str, note_id: str) -> None:
+        if (own := self._removed.get(owner)) and own.pop(note_id, None) and not own:
+            del self._removed[owner]
 
     def _share_links(self, owner: str) -> bool:
         """False while a linked note has yet to arrive."""
@@ -121,6 +147,10 @@ class Memory:
             self._owned[owner] = tuple(notes)
         else:
             del self._owned[owner]
+
+
+def _points_to_a_liking(note: Note) -> bool:
+    return bool(note.vector) and note.stance == Stance.LIKES
 
 
 def _latest_first(note: Note) -> tuple[float, str]:

@@ -126,7 +126,7 @@ class View:
     def _delete(self, table: Table, key: Key) -> None:
         match table:
             case Table.NOTES:
-                self.memory.remove(key[1])
+                self.memory.remove(*key)
             case Table.EVENTS:
                 if event := self.events.remove(key):
                     self._remove_step(event)

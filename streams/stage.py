@@ -20,6 +20,7 @@ class Topic(StrEnum):
     INTERACTIONS = "interactions"
     ITEMS = "items"
     REQUESTS = "requests"
+    PREFERENCES = "preferences"
     RECOMMENDATIONS = "recommendations"
     DRIFT = "drift"
     DEAD_LETTERS = "dead-letters"
@@ -27,6 +28,7 @@ class Topic(StrEnum):
     INTERACTIONS_BY_USER = "interactions-by-user"
     ITEMS_BY_ID = "items-by-id"
     QUERIES = "queries"
+    SAID = "said"
     EXAMPLES = "examples"
     MEMORY_JOBS = "memory-jobs"
     REFLECTIONS = "reflections"
@@ -34,7 +36,7 @@ class Topic(StrEnum):
     ERASURES = "erasures"
 
 
-INPUTS = (Topic.INTERACTIONS, Topic.ITEMS, Topic.REQUESTS)
+INPUTS = (Topic.INTERACTIONS, Topic.ITEMS, Topic.REQUESTS, Topic.PREFERENCES)
 OUTPUTS = (Topic.RECOMMENDATIONS, Topic.DRIFT, Topic.DEAD_LETTERS)
 
 

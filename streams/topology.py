@@ -8,6 +8,7 @@ from tidemem.schemas.messages import (
     Query,
     Reflection,
     Rerank,
+    Said,
 )
 from tidemem.schemas.tables import Table
 from tidemem.schemas.wire import Interaction, Item
@@ -18,7 +19,13 @@ from tidemem.streams.stages.observe import observe
 from tidemem.streams.stages.reflect import reflect, rerank
 from tidemem.streams.stages.remember import remember
 from tidemem.streams.stages.serve import serve, train
-from tidemem.streams.stages.validate import validate_interactions, validate_items, validate_requests
+from tidemem.streams.stages.understand import understand
+from tidemem.streams.stages.validate import (
+    validate_interactions,
+    validate_items,
+    validate_preferences,
+    validate_requests,
+)
 
 TOPOLOGY = (
     # -> items-by-id, dead-letters
@@ -31,12 +38,16 @@ TOPOLOGY = (
     Stage(Topic.INTERACTIONS_BY_USER, Interaction, observe, (Table.EVENTS,)),
     # -> queries, dead-letters
     Stage(Topic.REQUESTS, Envelope, validate_requests),
-    # -> recommendations, reranks
+    # -> said, dead-letters
+    Stage(Topic.PREFERENCES, Envelope, validate_preferences),
+    # -> memory-jobs, queries
+    Stage(Topic.SAID, Said, understand, batch=16, slow=True),
+    # -> recommendations, reranks; said, for a model to read an instruction
     Stage(Topic.QUERIES, Query, serve, batch=64),
     # -> recommendations; queries, when stale
     Stage(Topic.RERANKS, Rerank, rerank, batch=16, slow=True),
     Stage(Topic.EXAMPLES, Example, train, (Table.WEIGHTS,), lingers=True),
-    # -> drift; memory-jobs, to relink items
+    # -> drift, dead-letters; memory-jobs, to relink items
     Stage(
         Topic.MEMORY_JOBS,
         MemoryJob,

@@ -1,5 +1,7 @@
 """A replay's results, for reading."""
 
+from collections.abc import Iterable
+
 from rich import box
 from rich.table import Table
 from rich.text import Text
@@ -15,6 +17,9 @@ _SLICES = {
     "drift": "By the user's drift, in terciles",
     "activity": "By the user's earlier items",
     "item_age": "By the time since the item's first event",
+    "feedback": "By the event's rating; a lower score is better on those disliked",
+    "kind": "By the event's kind",
+    "repeat": "By whether the user had the item before",
 }
 
 
@@ -37,6 +42,7 @@ def show_results(results: Results) -> None:
     left_out = {
         "with no earlier event": unscored.no_history,
         "on an item the user already had": unscored.repeat,
+        "that show no interest, such as refunds": unscored.not_a_choice,
         "outside the sample": unscored.not_sampled,
     }
     if causes := [f"{count:,} {cause}" for cause, count in left_out.items() if count]:
@@ -54,16 +60,16 @@ def show_results(results: Results) -> None:
     show_lm_results(results)
 
 
-def show_slices(results: Results) -> None:
-    for name, title in _SLICES.items():
+def show_slices(results: Results, names: Iterable[str] = _SLICES) -> None:
+    for name in names:
         table = Table("HR@10", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        parts = results.slices[name]
+        parts = results.slices.get(name, [])
         for part in parts:
             table.add_column(f"{part.label}\n{counted(part.events, 'event')}")
         for system in results.systems:
             table.add_row(system, *(share(part.systems[system]["hr@10"]) for part in parts))
         if parts:
-            show("", plain(title, "bold"), table)
+            show("", plain(_SLICES[name], "bold"), table)
 
 
 def authorship(writer: str) -> Text:

@@ -100,6 +100,7 @@ def _remarks(results: ShadowResults) -> Iterator[str]:
             "with no earlier event": unscored.no_history,
             "on an item the user already had": unscored.repeat,
             "out of order": unscored.late,
+            "that show no interest": unscored.not_a_choice,
         },
         "Skipped": {
             "seen before": results.duplicates,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from tidemem.schemas.messages import Edit, MemoryJob, Query
-from tidemem.schemas.tables import NoteKind
+from tidemem.schemas.tables import NoteKind, owner_id
 from tidemem.state.markers import Markers
 
 
@@ -18,7 +18,8 @@ def admitted_job(job: MemoryJob, forgotten: Markers) -> MemoryJob:
         if not forgotten.covers(piece.source.user_id, piece.source.timestamp)
     )
     edits = (edit for edit in job.edits if edit.era == forgotten.era or _is_clean(edit, forgotten))
-    return replace(job, evidence=tuple(evidence), edits=tuple(edits))
+    said = (s for s in job.statements if not forgotten.covers(owner_id(job.owner), s.timestamp))
+    return replace(job, evidence=tuple(evidence), edits=tuple(edits), statements=tuple(said))
 
 
 def admitted_queries(queries: Sequence[Query], forgotten: Markers) -> Sequence[Query]:
@@ -37,4 +38,4 @@ def _is_clean(edit: Edit, forgotten: Markers) -> bool:
     if any(map(forgotten.of, (edit.user_id, *edit.users))):
         return False
     # An interest is reworded from nothing but itself and its user's events.
-    return edit.kind == NoteKind.INTEREST or not (edit.read or edit.links)
+    return edit.kind in (NoteKind.INTEREST, NoteKind.AVERSION) or not (edit.read or edit.links)

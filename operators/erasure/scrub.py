@@ -1,7 +1,7 @@
 """Taking a forgotten user out of the notes. Run again on its own result, it changes nothing."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -9,11 +9,23 @@ from msgspec.structs import replace
 from tidemem.operators.erasure.trace import Trace
 from tidemem.operators.notes.evolve import Draft, merged
 from tidemem.operators.notes.late_items import KnownItems
+from tidemem.operators.notes.merge import stance_of
+from tidemem.operators.notes.reviews import reviews_note, reviews_note_id
 from tidemem.operators.notes.revise import event_order, task_for
 from tidemem.operators.notes.writer import Writer
 from tidemem.schemas.messages import Evidence
 from tidemem.schemas.settings import MemorySettings
-from tidemem.schemas.tables import Event, Note, Removed, Source, is_user, user_owner
+from tidemem.schemas.tables import (
+    NO_NOTE,
+    Event,
+    Note,
+    NoteKind,
+    Removed,
+    Source,
+    is_user,
+    item_owner,
+    user_owner,
+)
 from tidemem.state.view import View
 
 
@@ -48,6 +60,9 @@ def scrub(found: Trace, view: View, writer: Writer, settings: MemorySettings) ->
     judged: defaultdict[str, set[str]] = defaultdict(set)  # links that a model chose and described
     for edit in found.edits:
         judged[edit.note_id].update(edit.linked)
+    recounted = dict(_recounted_reviews(found, view))
+    changed |= {id_: note for id_, note in recounted.items() if note}
+    gone |= {id_ for id_, note in recounted.items() if not note}
     links = 0
     for note in notes.values():
         cut = judged.get(note.id, ())
@@ -57,14 +72,35 @@ def scrub(found: Trace, view: View, writer: Writer, settings: MemorySettings) ->
             changed[note.id] = replace(changed.get(note.id, note), links=tuple(kept))
 
     dropped = [notes[id_] for id_ in sorted(gone) if id_ in notes]
+    dropped += view.memory.removed(found.owner)
     removed = Removed(
         events=len(found.events),
         notes=sum(note.owner == found.owner for note in dropped + dirty),
-        shared_notes_rebuilt=sum(note.owner != found.owner for note in dirty),
+        shared_notes_rebuilt=sum(note.owner != found.owner for note in dirty)
+        + sum(map(bool, recounted.values())),
         shared_notes_dropped=sum(note.owner != found.owner for note in dropped),
         links=links,
     )
     return Scrub([_with_next_version(note, view) for note in changed.values()], dropped, removed)
+
+
+def _recounted_reviews(found: Trace, view: View) -> Iterator[tuple[str, Note | None]]:
+    """The notes that still count the user's reviews: each id, and the note from others' alone."""
+    reviewed = {event.item_id for key in found.events if (event := view.events[key]).opinions}
+    for item_id in sorted(reviewed):
+        owner, users = item_owner(item_id), view.users.who_had(view.catalogue.add(item_id))
+        reviews = [
+            (event.timestamp, event.opinions)
+            for event in view.events.of_users(users)
+            if event.opinions
+            and event.item_id == item_id
+            and (owner, *event.key) in view.lineage
+            and not view.forgotten.covers(event.user_id, event.timestamp)
+        ]
+        if note := view.memory.notes.get(reviews_note_id(owner)):
+            recounted = reviews_note(owner, note.version, None, reviews) if reviews else None
+            if recounted != note:
+                yield note.id, recounted
 
 
 def _with_next_version(note: Note, view: View) -> Note:
@@ -96,13 +132,22 @@ def _items_before(user_ids: Collection[str], view: View) -> dict[tuple[str, ...]
     previous: dict[str, Event] = {}
     before = {}
     for event in sorted(events, key=lambda event: (event.timestamp, event.event_id)):
-        fed_a_note = (user_owner(event.user_id), *event.key) in view.lineage
-        if not fed_a_note or view.forgotten.covers(event.user_id, event.timestamp):
+        if not _fed_an_interest(event, view) or view.forgotten.covers(
+            event.user_id, event.timestamp
+        ):
             continue
         if event.user_id in previous:
             before[event.key] = previous[event.user_id].item_id
         previous[event.user_id] = event
     return before
+
+
+def _fed_an_interest(event: Event, view: View) -> bool:
+    row = view.lineage.get((user_owner(event.user_id), *event.key))
+    if row is None or row.note_id == NO_NOTE:
+        return False
+    note = view.memory.notes.get(row.note_id)
+    return note is None or note.kind != NoteKind.AVERSION
 
 
 def _formed_anew(
@@ -134,6 +179,8 @@ def _formed_anew(
             created_at=sources[note.id][0].timestamp,
             updated_at=task.draft.updated_at,
             sources=task.sources,
+            stance=stance_of(note.owner, note.kind, writer.name, content.text),
+            opinions=(),
         )
         for note, task, content in zip(notes, tasks, writer.write(tasks), strict=True)
     ]

@@ -13,7 +13,16 @@ from tidemem.operators.ranking.columns import Cause
 from tidemem.operators.ranking.rank import rank, standing_query
 from tidemem.schemas.rules import Feature
 from tidemem.schemas.settings import Settings
-from tidemem.schemas.tables import Link, Note, NoteKind, Relation, item_owner, user_owner
+from tidemem.schemas.tables import (
+    Link,
+    Note,
+    NoteKind,
+    Origin,
+    Relation,
+    Stance,
+    item_owner,
+    user_owner,
+)
 from tidemem.state.arrays import Records
 from tidemem.state.view import View
 
@@ -39,6 +48,8 @@ class ExplainedNote(Struct, frozen=True):
     id: str
     owner: str
     kind: NoteKind
+    stance: Stance
+    origin: Origin
     version: int
     writer: str
     text: str
@@ -87,10 +98,7 @@ def explain(user_id: str, k: int, view: View, settings: Settings) -> Explanation
     half_life = settings.memory.half_life(view.shared.period)
 
     def explained(notes: Iterable[Note]) -> list[ExplainedNote]:
-        return [
-            _note(note, float(strength(note.mass, answer.as_of - note.updated_at, half_life)), view)
-            for note in notes
-        ]
+        return [_note(note, _strength(note, answer.as_of, half_life), view) for note in notes]
 
     items = []
     for item, shown, lifts in zip(
@@ -113,6 +121,12 @@ def explain(user_id: str, k: int, view: View, settings: Settings) -> Explanation
     notes, neighbors = explained(view.memory.of(user_owner(user_id))), _neighbors(kept, view)
     events = int(askers.histories["events"][0])
     return Explanation(user_id, answer.as_of, events, notes, neighbors, items)
+
+
+def _strength(note: Note, now: float, half_life: float) -> float:
+    """What a user stated does not fade."""
+    idle = 0.0 if note.origin == Origin.STATED else now - note.updated_at
+    return float(strength(note.mass, idle, half_life))
 
 
 def _links_between(origins: Sequence[Note], targets: Sequence[Note]) -> list[ExplainedLink]:
@@ -144,6 +158,8 @@ def _note(note: Note, strength_now: float, view: View) -> ExplainedNote:
         id=note.id,
         owner=note.owner,
         kind=note.kind,
+        stance=note.stance,
+        origin=note.origin,
         version=note.version,
         writer=note.writer,
         text=note.text,
@@ -179,7 +195,5 @@ def _neighbors(kept: Records, view: View) -> list[ExplainedNeighbor]:
 
 def writers_of(view: View) -> str:
     """All who wrote the view's notes."""
-    return (
-        " and ".join(sorted({n.writer for n in view.memory.notes.values()}))
-        or ExtractiveWriter.name
-    )
+    writers = {n.writer for n in view.memory.notes.values() if n.origin != Origin.STATED}
+    return " and ".join(sorted(writers)) or ExtractiveWriter.name

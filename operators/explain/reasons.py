@@ -12,7 +12,6 @@ from tidemem.schemas.wire import Item, NoteVersion
 from tidemem.state.owned.users import NOBODY
 from tidemem.state.shared.shared import Shared
 
-_ANSWERS_FROM = 0.35  # a calibrated cosine to an instruction, which is shorter than an item's text
 _NAME_CHARACTERS = 50
 _PHRASES = 2
 _ITEMS_CACHED = 1 << 16
@@ -25,6 +24,9 @@ class Facts(NamedTuple):
     similar_to: int
     linked_from: int
     taste: int
+    times_had: int
+    was_of_interest: bool
+    is_well_rated: bool
     by_neighbors: bool
     in_community: bool
     is_popular: bool
@@ -34,17 +36,17 @@ def reason(
     item: Item,
     facts: Facts,
     causes: Sequence[int],
-    likeness: float,
+    claim: str,
     notes: Sequence[Note],
     shared: Shared,
 ) -> str:
-    """Word the first of `causes`, those that lifted the item, that have a fact to point at."""
-    phrases = ["matches your request"] if likeness >= _ANSWERS_FROM else []
+    """After any claim of steering's, word the first of `causes` that have a fact to point at."""
+    phrases = list(filter(None, (claim, _of_returning(facts))))
     for cause in causes:
+        if len(phrases) == _PHRASES:
+            break
         if (phrase := _phrase(CAUSES[cause], item, facts, notes, shared)) and phrase not in phrases:
             phrases.append(phrase)
-            if len(phrases) == _PHRASES:
-                break
     worded = "; ".join(phrases) or "something new to try"
     return worded[0].upper() + worded[1:]
 
@@ -65,6 +67,12 @@ def cited(
 _about_note_id = lru_cache(maxsize=_ITEMS_CACHED)(about_note_id)
 
 
+def _of_returning(facts: Facts) -> str:
+    if facts.times_had:
+        return f"you have had it {f'{facts.times_had} times' if facts.times_had > 1 else 'before'}"
+    return "you showed interest in it" if facts.was_of_interest else ""
+
+
 def _phrase(cause: Cause, item: Item, facts: Facts, notes: Sequence[Note], shared: Shared) -> str:
     match cause:
         case Cause.CO_OCCURRENCE if facts.had_with != NOBODY:
@@ -78,6 +86,8 @@ def _phrase(cause: Cause, item: Item, facts: Facts, notes: Sequence[Note], share
             return "chosen by people with a history like yours"
         case Cause.COMMUNITY if facts.in_community:
             return "chosen in your community"
+        case Cause.RATINGS if facts.is_well_rated:
+            return "well rated"
         case Cause.TREND if facts.is_popular:
             return "popular lately"
     return ""

@@ -3,11 +3,12 @@
 from itertools import pairwise
 
 import numpy as np
+from msgspec import UNSET
 
 from tidemem.operators.explain.reasons import Facts, cited, reason
 from tidemem.operators.explain.support import facts_of, lifts_of
 from tidemem.operators.ranking.rank import Rankings
-from tidemem.schemas.tables import user_owner
+from tidemem.operators.retrieval.tastes import tastes_of
 from tidemem.schemas.wire import Recommendation, RecommendedItem
 from tidemem.state.view import View
 
@@ -21,26 +22,32 @@ def recommendations(rankings: Rankings, view: View) -> list[Recommendation]:
             np.argsort(-lifts, kind="stable").tolist(),
             (lifts > 0).sum(axis=1).tolist(),
         )
-        likeness = rankings.likeness.tolist()
 
     found = []
     spans, times = (
         pairwise(rankings.lists.starts.tolist()),
         rankings.askers.histories["now"].tolist(),
     )
-    for query, (first, end), now in zip(queries, spans, times, strict=True):
+    for query, steering, (first, end), now in zip(
+        queries, rankings.steerings, spans, times, strict=True
+    ):
         if query.with_reasons:
-            notes, shown = view.memory.of(user_owner(query.user_id)), []
+            notes, shown = tastes_of(query.user_id, view), []
             for at in range(first, end):
                 item, behind = view.catalogue.item(ids[at]), causes[at][: lifted[at]]
-                why = reason(item, facts[at], behind, likeness[at], notes, shared)
+                claim = steering.claim(items[at]) if steering else ""
+                why = reason(item, facts[at], behind, claim, notes, shared)
                 cites = cited(items[at], facts[at], notes, shared)
                 shown.append(RecommendedItem(ids[at], scores[at], why, cites))
         else:
             shown = list(map(RecommendedItem, ids[first:end], scores[first:end]))
         found.append(
             Recommendation(
-                user_id=query.user_id, as_of=now, trigger=query.trigger, items=tuple(shown)
+                user_id=query.user_id,
+                as_of=now,
+                trigger=query.trigger,
+                items=tuple(shown),
+                understood=query.understood or UNSET,
             )
         )
     return found

@@ -21,6 +21,7 @@ from tidemem.state.vectors import Floats
 CAUSES = tuple(Cause)
 
 _RELEVANT_FROM = 0.45  # the calibrated cosine below which a likeness is not worth citing
+_WELL_RATED_BY, _WELL_RATED_FROM = 5, 2.1  # ratings, and their mean margin: 4.2 of 5
 _POPULAR_PLACES, _POPULAR_FROM = 200, np.log1p(2)  # among the most had lately, and by a few
 _OF_CAUSE = np.array([[[f.cause == cause for f in FEATURES]] for cause in (False, *CAUSES)])
 
@@ -31,6 +32,9 @@ FACTS = np.dtype(
         ("similar_to", "i4"),
         ("linked_from", "i4"),  # the item whose about note links to its own
         ("taste", "i4"),  # the place among the user's notes of the nearest, or NOBODY
+        ("times_had", "i4"),
+        ("was_of_interest", "?"),  # since they last had it
+        ("is_well_rated", "?"),
         ("by_neighbors", "?"),
         ("in_community", "?"),
         ("is_popular", "?"),
@@ -75,6 +79,12 @@ def _find(
         for at in range(lists.starts[asker], lists.starts[asker + 1]):
             item, fact = lists.items[at], facts[at]
             fact["had_with"] = _had_with(item, history, shared.rows)
+            counters = shared.rows.counters[item]
+            is_high = counters["margin"] >= _WELL_RATED_FROM * counters["rated"]
+            fact["is_well_rated"] = is_high and counters["rated"] >= _WELL_RATED_BY
+            for had in askers.own[askers.own_from[asker] : askers.own_from[asker + 1]]:
+                if had["item"] == item:
+                    fact["times_had"], fact["was_of_interest"] = had["choices"], had["interest"] > 0
             fact["similar_to"] = fact["linked_from"] = fact["taste"] = NOBODY
 
             blend(cards.texts, lists.items[at : at + 1], EQUALLY, blends.total, blends.ours)
@@ -86,7 +96,7 @@ def _find(
             nearest, first = _RELEVANT_FROM, askers.tastes_from[asker]
             for taste in range(first, askers.tastes_from[asker + 1]):
                 alike = float(cosine(cards.texts, item, askers.taste_vectors[taste]))
-                if alike >= nearest:
+                if alike >= nearest and not askers.tastes[taste]["is_against"]:
                     fact["taste"], nearest = taste - first, alike
             for other in own[: LINKED_ITEMS * reads.links][::-1]:
                 for link in shared.notes.links[other]:
@@ -96,7 +106,7 @@ def _find(
                 for theirs in neighbor["items"]:
                     fact["by_neighbors"] |= theirs == item
             is_near = dot(shared.rows.communities[item], community) >= _RELEVANT_FROM
-            fact["in_community"] = is_near and shared.rows.counters[item]["ever"] > 0
+            fact["in_community"] = is_near and counters["ever"] > 0
             place = place_in(leaders.lately, min(len(leaders.lately), _POPULAR_PLACES), item)
             fact["is_popular"] = place >= 0 and leaders.heats[place] >= _POPULAR_FROM
 

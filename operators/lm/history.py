@@ -39,9 +39,9 @@ def history_of(
 ) -> History:
     """Of the user's strictly earlier events, or with `before` None, of all."""
     asker = askers_of([Query("", user_id, before, 0, unobserved=tuple(unobserved))], view, settings)
-    history, barred = asker.histories[0], asker.barred[: asker.barred_from[1]]
+    history, ever = asker.histories[0], asker.own["item"][: asker.own_from[1]]
     latest = slice(history["count"])
-    return History(user_id, history["items"][latest], history["times"][latest], barred, asker)
+    return History(user_id, history["items"][latest], history["times"][latest], ever, asker)
 
 
 def curated(history: History, rules: Rules | None, view: View) -> Records:

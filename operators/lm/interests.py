@@ -124,7 +124,8 @@ def brief(needs: Sequence[Need], kit: Toolkit) -> list[Briefing | None]:
     """The latest items and any interests. With no memory, this is the plain-LLM baseline."""
 
     def briefing(need: Need) -> Briefing:
-        own = notes_of(kit.view, user_owner(need.history.user_id), NoteKind.INTEREST)
+        kinds = (NoteKind.STATED, NoteKind.INTEREST, NoteKind.AVERSION)
+        own = notes_of(kit.view, user_owner(need.history.user_id), *kinds)
         had = latest_items(need.history, kit.view)
         return Briefing({"Had lately": had, "Interests": [line_of(note) for note in own]})
 

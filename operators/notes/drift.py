@@ -4,16 +4,19 @@ The test reads only the view, so it has no state of its own to store, lose or er
 """
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tidemem.operators.notes.extractive import shorten
 from tidemem.operators.notes.merge import Revision
 from tidemem.operators.pruning.item_lists import place_in
 from tidemem.operators.retrieval.askers import askers_of
+from tidemem.schemas.feedback import Effect
 from tidemem.schemas.messages import MemoryJob, Query
 from tidemem.schemas.settings import Settings
-from tidemem.schemas.tables import Event, Note, is_user, owner_id
+from tidemem.schemas.tables import Event, Note, Origin, Stance, is_user, owner_id
 from tidemem.schemas.wire import Drift, NoteShift
 from tidemem.state.arrays import Ints, Record
 from tidemem.state.kernels import kernel
@@ -28,7 +31,16 @@ _TEXT_WEIGHT = 0.1
 _SAME_TASTE = 0.2  # likeness beyond this, as of two sizes of one product, says no more
 _NOISE = 0.05
 _CENTERED_ON = 512
+_USUAL_OF = 64  # events
+_TELLING_SHIFT = 0.25
 _SHOWN_NOTES = 3
+
+
+class _Center(NamedTuple):
+    """What any two items have in common."""
+
+    text: Floats
+    company: Floats  # in a small catalogue, most of it
 
 
 def drifts(revisions: Sequence[Revision], view: View, settings: Settings) -> Iterator[Drift]:
@@ -37,7 +49,7 @@ def drifts(revisions: Sequence[Revision], view: View, settings: Settings) -> Ite
         return
     catalogue = view.catalogue
     sample = catalogue.vectors[: len(catalogue) : len(catalogue) // _CENTERED_ON + 1]
-    center = sample.sum(axis=0) / max(len(sample), 1)
+    center = _Center(sample.sum(axis=0) / max(len(sample), 1), _usual_company(view))
     queries = [Query("", owner_id(r.job.owner), None, 0, unobserved=_events(r)) for r in users]
     histories = askers_of(queries, view, settings).histories
     for revision, history in zip(users, histories, strict=True):
@@ -55,12 +67,12 @@ def _may_have_drifted(job: MemoryJob, view: View) -> bool:
 
 def _events(revision: Revision) -> tuple[Event, ...]:
     """The view may not have them yet."""
-    sources = (piece.source for piece in revision.job.evidence)
+    sources = (piece.source for piece in revision.job.evidence if piece.effect == Effect.CHOICE)
     return tuple(Event(s.user_id, s.event_id, s.item_id, s.timestamp, None, 0) for s in sources)
 
 
 def _alarms(
-    revision: Revision, history: Record, view: View, center: Floats, threshold: float
+    revision: Revision, history: Record, view: View, center: _Center, threshold: float
 ) -> Iterator[Drift]:
     """At each new visit whose score is the first to reach the threshold in a while."""
     latest = slice(min(history["count"], _WINDOW) - 1, None, -1)
@@ -74,8 +86,14 @@ def _alarms(
             continue
         is_new = count > quiet_until and times[count - 1] in triggers
         quiet_until = count + _MOST_LATEST
-        if is_new and (notes := _notes_after(revision, view)):
-            shifts = _shifts(notes, view.catalogue.vectors[items[:count]], earlier)
+        if is_new:
+            notes = _notes_after(revision, view)
+            shifts = _shifts(notes, view.catalogue.vectors[items[:count]], earlier) if notes else []
+            if not any(abs(shift.after - shift.before) >= _TELLING_SHIFT for shift in shifts):
+                shifts = [
+                    _by_item(items[earlier - 1], 1, view),
+                    _by_item(items[count - 1], 0, view),
+                ]
             yield Drift(
                 user_id=owner_id(revision.job.owner),
                 timestamp=times[count - 1],
@@ -89,16 +107,28 @@ def _alarms(
 def _notes_after(revision: Revision, view: View) -> list[Note]:
     replaced = {*revision.retired, *(note.id for note in revision.notes)}
     stored = view.memory.of(revision.job.owner)
-    return [*(note for note in stored if note.id not in replaced), *revision.notes]
+    notes = [*(note for note in stored if note.id not in replaced), *revision.notes]
+    return [n for n in notes if n.stance == Stance.LIKES and n.origin != Origin.STATED]
 
 
-def _likeness(items: Ints, own: Ints, view: View, center: Floats) -> Floats:
+def _likeness(items: Ints, own: Ints, view: View, center: _Center) -> Floats:
     """Between items: mostly by what else their other users had, and a little by text."""
-    catalogue, company = view.catalogue, np.zeros((len(items), _BUCKETS), np.float32)
-    _company(items, own, view.shared.rows, catalogue.hashes.view(np.int64), company)
-    company = unit(company)
-    texts = unit(catalogue.vectors[items] - center) * catalogue.described[items, None]
+    catalogue, company = view.catalogue, _companies(items, own, view)
+    company = unit(company - center.company) * company.any(axis=1, keepdims=True)
+    texts = unit(catalogue.vectors[items] - center.text) * catalogue.described[items, None]
     return np.asarray(np.minimum(company @ company.T + _TEXT_WEIGHT * texts @ texts.T, _SAME_TASTE))
+
+
+def _usual_company(view: View) -> Floats:
+    latest = view.shared.latest[: view.shared.pace["events"][0]]
+    sample = latest[:: len(latest) // _USUAL_OF + 1].copy()
+    return np.asarray(_companies(sample, sample[:0], view).sum(axis=0) / max(len(sample), 1))
+
+
+def _companies(items: Ints, own: Ints, view: View) -> Floats:
+    company = np.zeros((len(items), _BUCKETS), np.float32)
+    _company(items, own, view.shared.rows, view.catalogue.hashes.view(np.int64), company)
+    return unit(company)
 
 
 @kernel
@@ -139,6 +169,12 @@ def _contrast(likeness: Floats, count: int) -> tuple[float, int]:
         if score > best:
             best, cut = score, earlier
     return best, cut
+
+
+def _by_item(item: int, before: float, view: View) -> NoteShift:
+    """Where the notes do not tell the two parts apart, as after a move to another city."""
+    name = view.catalogue.item(view.catalogue.numbers.ids[item]).name
+    return NoteShift("", 0, f"What goes with {shorten(name, 60)}", before, 1 - before)
 
 
 def _shifts(notes: Sequence[Note], vectors: Floats, earlier: int) -> list[NoteShift]:

@@ -7,16 +7,37 @@ import numpy as np
 from msgspec import Struct, field
 
 from tidemem.operators.notes.late_items import KnownItems
+from tidemem.operators.notes.opinions import tallied
+from tidemem.schemas.feedback import Effect
 from tidemem.schemas.hashing import stable_id
 from tidemem.schemas.messages import Evidence
 from tidemem.schemas.settings import MemorySettings
-from tidemem.schemas.tables import CatalogueItem, Link, Note, NoteKind, about_note_id, is_user
+from tidemem.schemas.tables import (
+    CatalogueItem,
+    Link,
+    Note,
+    NoteKind,
+    Opinion,
+    Stance,
+    about_note_id,
+    is_user,
+)
 from tidemem.state.arrays import Ints, Records, Times
 from tidemem.state.kernels import kernel
 from tidemem.state.vectors import Floats, Steps
 
 _GRID = 2048
-_SLOT = np.dtype([("mass", "f8"), ("updated_at", "f8"), ("is_held", "?")], align=True)
+_SLOT = np.dtype(
+    [
+        ("mass", "f8"),
+        ("updated_at", "f8"),
+        ("is_held", "?"),
+        ("is_against", "?"),
+        ("is_removed", "?"),
+    ],
+    align=True,
+)
+_EVOLVING = (NoteKind.INTEREST, NoteKind.AVERSION, NoteKind.AUDIENCE, NoteKind.REMOVED)
 _OWNER = np.dtype(
     [("slots", "i4"), ("notes", "i4"), ("pieces", "i4"), ("is_user", "?")], align=True
 )
@@ -33,6 +54,13 @@ class Draft(Struct, gc=False):
     previous: Note | None = None
     evidence: list[Evidence] = field(default_factory=list)
     links: list[Link] = field(default_factory=list)  # offered to the writer
+
+    @property
+    def opinions(self) -> tuple[Opinion, ...]:
+        """Of the user's own reviews."""
+        earlier = self.previous.opinions if self.previous else ()
+        new = [opinion for piece in self.evidence for opinion in piece.opinions]
+        return tallied(earlier, new) if new and self.kind != NoteKind.AUDIENCE else earlier
 
 
 class Change(NamedTuple):
@@ -60,6 +88,15 @@ def strength(mass: Any, idle_seconds: Any, half_life: float) -> Any:
 _strength = kernel(strength)
 
 
+@kernel
+def joins_from(least: float, mass: float) -> float:
+    """The cosine to a note at which an item has a mean cosine of `least` to the note's items.
+
+    A mean is nearer to everything than its parts are, so one large note would take in all.
+    """
+    return float(least / np.sqrt(least + (1 - least) / max(mass, 1.0))) if least < 1 else least
+
+
 def evolve(
     changes: Sequence[Change], items: KnownItems, settings: MemorySettings, half_life: float
 ) -> list[tuple[list[Draft], list[Draft]]]:
@@ -67,22 +104,25 @@ def evolve(
 
     Evidence joins the nearest note if that is near enough, and otherwise forms a new one. At the
     cap, a user's weakest interest makes room, since tastes change; an item's nearest note widens.
+    Dislikes form aversions in the same way. What would join a removed note is lost in it.
     """
     blank, owners = bytes(2 * items.dimension), []
     slots: list[Note | None] = []
-    kinds = [NoteKind.INTEREST if is_user(c.owner) else NoteKind.AUDIENCE for c in changes]
-    for (_, notes, evidence), kind in zip(changes, kinds, strict=True):
-        stored: list[Note | None] = [note for note in notes if note.kind == kind and evidence]
-        owners.append((len(slots), len(stored), len(evidence), kind == NoteKind.INTEREST))
-        slots += stored + [None] * len(evidence)  # each piece has a slot, in case it forms a note
+    states: list[tuple[float, float, bool, bool, bool]] = []
+    for owner, notes, evidence in changes:
+        stored = [note for note in notes if note.kind in _EVOLVING and note.vector and evidence]
+        owners.append((len(slots), len(stored), len(evidence), is_user(owner)))
+        slots += [*stored, *[None] * len(evidence)]  # each piece has one, in case it forms a note
+        states += map(_state, stored)
+        states += [(0, 0, False, piece.effect == Effect.DISLIKE, False) for piece in evidence]
     sources = [piece.source for change in changes for piece in change.evidence]
     packed = bytearray(b"".join([note.vector if note else blank for note in slots]))
-    states = np.array([(n.mass, n.updated_at, True) if n else (0, 0, False) for n in slots], _SLOT)
+    table = np.array(states, _SLOT)
     joined = np.empty(len(sources), np.int32)
     _evolve(
         np.array(owners, _OWNER),
         _steps(packed, items),
-        states,
+        table,
         _steps(bytearray(b"".join([items.vector(source.item_id) for source in sources])), items),
         np.array([source.timestamp for source in sources], np.float64),
         _Rules(
@@ -97,8 +137,9 @@ def evolve(
     )
 
     found: list[tuple[list[Draft], list[Draft]]] = []
-    places, after, size = iter(joined.tolist()), states.tolist(), len(blank)
-    for (owner, _, evidence), kind in zip(changes, kinds, strict=True):
+    places, after, size = iter(joined.tolist()), table.tolist(), len(blank)
+    for owner, _, evidence in changes:
+        liking = NoteKind.INTEREST if is_user(owner) else NoteKind.AUDIENCE
         drafts: dict[int, Draft] = {}
         for piece, slot in zip(evidence, places, strict=False):
             if slot not in drafts:
@@ -108,16 +149,30 @@ def evolve(
                     if note
                     else stable_id(owner, piece.source.user_id, piece.source.event_id)
                 )
-                mass, updated_at, _ = after[slot]
-                drafts[slot] = Draft(id_, kind, vector, mass, updated_at, note)
+                mass, updated_at, _, is_against, is_removed = after[slot]
+                kind, previous = (
+                    NoteKind.AVERSION if is_against else liking,
+                    None if is_removed else note,
+                )
+                drafts[slot] = Draft(id_, kind, vector, mass, updated_at, previous)
             drafts[slot].evidence.append(piece)
         first, stored_count, *_ = owners[len(found)]
         for slot in range(first, first + stored_count):
-            if not after[slot][2] and slot not in drafts and (note := slots[slot]):
-                drafts[slot] = Draft(note.id, kind, note.vector, note.mass, note.updated_at, note)
+            if states[slot][2] > after[slot][2] and slot not in drafts and (note := slots[slot]):
+                drafts[slot] = unchanged(note)
         held = [draft for slot, draft in drafts.items() if after[slot][2]]
         found.append((held, [draft for slot, draft in drafts.items() if not after[slot][2]]))
     return found
+
+
+def unchanged(note: Note) -> Draft:
+    return Draft(note.id, note.kind, note.vector, note.mass, note.updated_at, note)
+
+
+def _state(note: Note) -> tuple[float, float, bool, bool, bool]:
+    is_removed = note.kind == NoteKind.REMOVED
+    is_against = note.stance == Stance.AVOIDS if is_removed else note.kind == NoteKind.AVERSION
+    return (note.mass, note.updated_at, not is_removed, is_against, is_removed)
 
 
 def merged(vectors: Sequence[bytes], max_mass: float) -> tuple[bytes, float]:
@@ -154,22 +209,27 @@ def _evolve(
         for spare in range(first + owner["notes"], first + owner["notes"] + owner["pieces"]):
             held, nearest, best, weakest, least = 0, -1, -np.inf, -1, np.inf
             for slot in range(first, spare):
-                if slots[slot]["is_held"]:
+                note = slots[slot]
+                is_alike = note["is_against"] == slots[spare]["is_against"]
+                if is_alike and (note["is_held"] or note["is_removed"]):
+                    needed = joins_from(rules.consolidate_from, note["mass"] * owner["is_user"])
+                    margin = _cosine(vectors[slot], pieces[piece], rules.common) - needed
+                    nearest, best = (slot, margin) if margin > best else (nearest, best)
+                if is_alike and note["is_held"]:
                     held += 1
-                    alike = _cosine(vectors[slot], pieces[piece], rules.common)
-                    idle = times[piece] - slots[slot]["updated_at"]
-                    strong = _strength(slots[slot]["mass"], idle, rules.half_life)
-                    nearest, best = (slot, alike) if alike > best else (nearest, best)
+                    idle = times[piece] - note["updated_at"]
+                    strong = _strength(note["mass"], idle, rules.half_life)
                     weakest, least = (slot, strong) if strong < least else (weakest, least)
             is_full = held >= cap and held > 0
-            if not (best >= rules.consolidate_from or (is_full and not owner["is_user"])):
+            if not (best >= 0 or (is_full and not owner["is_user"])):
                 if is_full:
                     slots[weakest]["is_held"] = False
                 nearest = spare
-            note = slots[nearest]
-            note["mass"] = _absorb(vectors[nearest], note["mass"], pieces[piece], rules.max_mass)
-            note["updated_at"], note["is_held"] = max(note["updated_at"], times[piece]), True
-            joined[piece] = nearest
+            note, joined[piece] = slots[nearest], nearest
+            if not note["is_removed"]:
+                mass = _absorb(vectors[nearest], note["mass"], pieces[piece], rules.max_mass)
+                note["mass"], note["is_held"] = mass, True
+                note["updated_at"] = max(note["updated_at"], times[piece])
             piece += 1
 
 

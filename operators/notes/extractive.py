@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from tidemem.operators.notes.opinions import of_one_user
 from tidemem.operators.notes.writer import Content, Task
-from tidemem.schemas.tables import NoteKind
+from tidemem.schemas.tables import EXTRACTIVE, NoteKind
 from tidemem.schemas.wire import Item
 
 _KEYWORDS = 5
@@ -18,6 +19,11 @@ _TAGS = 3
 _NAME_CHARACTERS = 60
 _ABOUT_CHARACTERS = 300
 _ITEMS_CACHED = 1 << 16
+_OPENINGS = {
+    NoteKind.INTEREST: "Into",
+    NoteKind.AVERSION: "Has disliked",
+    NoteKind.AUDIENCE: "Chosen after",
+}
 _WORD = re.compile(r"[^\W\d_]{3,30}")
 _FILLER = frozenset(
     {"and", "the", "for", "with", "from", "new", "pack", "set", "count", "size", "ounce", "ounces"}
@@ -25,7 +31,7 @@ _FILLER = frozenset(
 
 
 class ExtractiveWriter:
-    name = "extractive"
+    name = EXTRACTIVE
 
     def write(self, tasks: Sequence[Task]) -> list[Content]:
         return [_content(task) for task in tasks]
@@ -41,42 +47,44 @@ class _Summary(NamedTuple):
 
 def _content(task: Task) -> Content:
     draft, items = task.draft, task.items
-    summary = _summary_of_one(items[0]) if len(items) == 1 else _summary(items)
+    summary = (
+        _summary_of_one(items[0], task.broad) if len(items) == 1 else _summary(items, task.broad)
+    )
     topic, example, keywords, tags, context = summary
     if draft.kind == NoteKind.ABOUT:
         text = ". ".join(filter(None, (items[0].name, items[0].description)))
     else:
-        opening = "Into" if draft.kind == NoteKind.INTEREST else "Chosen after"
-        text = f"{opening} {topic}, such as {example}"
+        text = f"{_OPENINGS[draft.kind]} {topic}, such as {example}"
+        if (opinions := draft.opinions) and (verdict := of_one_user(opinions)):
+            text += f". {verdict}"
     text = shorten(text, _ABOUT_CHARACTERS)
     return Content(text, keywords, tags, context, draft.vector, tuple(draft.links))
 
 
 @lru_cache(maxsize=_ITEMS_CACHED)
-def _summary_of_one(item: Item) -> _Summary:
+def _summary_of_one(item: Item, broad: frozenset[str]) -> _Summary:
     """About half of all notes have one source."""
-    return _summary([item])
+    return _summary([item], broad)
 
 
-def _summary(items: Sequence[Item]) -> _Summary:
+def _summary(items: Sequence[Item], broad: frozenset[str]) -> _Summary:
     words: list[str] = []
     categories: list[str] = []
-    narrowest, brands = [], []
+    brands = []
     for item in items:
         words += title_words(item.title)
         # Category lists run from broad to narrow, and the narrow end says most.
-        categories += item.categories[::-1]
-        if item.categories:
-            narrowest.append(item.categories[-1])
+        narrow_first = item.categories[::-1]
+        categories += [name for name in narrow_first if name not in broad] or narrow_first
         if item.brand:
             brands.append(item.brand)
-    keywords = _commonest(words, _KEYWORDS)
-    topic = " and ".join(_commonest(narrowest, 2) or keywords[:2])
+    keywords, tags = _commonest(words, _KEYWORDS), _commonest(categories, _TAGS)
+    topic = tags[0] if tags else " ".join(keywords[:2])
     return _Summary(
         shorten(topic, _NAME_CHARACTERS) or "items",
         shorten(items[0].name, _NAME_CHARACTERS),
         tuple(keywords),
-        tuple([shorten(name, _NAME_CHARACTERS) for name in _commonest(categories, _TAGS)]),
+        tuple([shorten(name, _NAME_CHARACTERS) for name in tags]),
         shorten(", ".join(_commonest(brands, 2)), _NAME_CHARACTERS),
     )
 

@@ -5,10 +5,22 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tidemem.operators.steering.plain_english import is_against
 from tidemem.schemas.messages import Edit, MemoryJob
 from tidemem.schemas.settings import MemorySettings
-from tidemem.schemas.tables import AppliedEdit, Lineage, Link, Note, NoteKind
+from tidemem.schemas.tables import (
+    EXTRACTIVE,
+    AppliedEdit,
+    Lineage,
+    Link,
+    Note,
+    NoteKind,
+    Stance,
+    is_user,
+)
 from tidemem.state.vectors import pack, unit, unpack
+
+_REWORDED = (NoteKind.INTEREST, NoteKind.AVERSION)
 
 
 class Revision(Struct, frozen=True, gc=False):
@@ -20,6 +32,12 @@ class Revision(Struct, frozen=True, gc=False):
     retired: Sequence[str]
     lineage: Sequence[Lineage]
     edits: Sequence[AppliedEdit] = ()
+
+
+def stance_of(owner: str, kind: NoteKind, writer: str, text: str) -> Stance:
+    """A model's note has the stance of its words."""
+    is_worded_against = writer != EXTRACTIVE and is_user(owner) and is_against(text)
+    return Stance.AVOIDS if kind == NoteKind.AVERSION or is_worded_against else Stance.LIKES
 
 
 def with_edits(revision: Revision, based_on: Sequence[Note], settings: MemorySettings) -> Revision:
@@ -37,7 +55,7 @@ def with_edits(revision: Revision, based_on: Sequence[Note], settings: MemorySet
         for id_ in edit.retires:
             notes.pop(id_, None)
         # An interest is the extractive writer's to form: a model only rewords it.
-        if edit.note_id in notes or (edit.text and edit.kind != NoteKind.INTEREST):
+        if edit.note_id in notes or (edit.text and edit.kind not in _REWORDED):
             earlier = notes.get(edit.note_id) or _blank(edit)
             notes[edit.note_id] = _edited(earlier, edit, version, settings)
         applied.append(_applied(edit, version))
@@ -91,7 +109,7 @@ def _blank(edit: Edit) -> Note:
 
 def _edited(note: Note, edit: Edit, version: int, settings: MemorySettings) -> Note:
     vector = edit.vector or note.vector
-    if note.kind == NoteKind.INTEREST and edit.vector:  # the words count as one more item
+    if note.kind in _REWORDED and edit.vector:  # the words count as one more item
         vector = pack(unit(unpack(note.vector) * note.mass + unpack(edit.vector)))
     sources = sorted(
         {*note.sources, *edit.sources}, key=lambda s: (-s.timestamp, s.event_id, s.user_id)
@@ -101,6 +119,9 @@ def _edited(note: Note, edit: Edit, version: int, settings: MemorySettings) -> N
         version=version,
         writer=edit.writer if edit.rewords else note.writer,
         text=edit.text or note.text,
+        stance=stance_of(note.owner, note.kind, edit.writer, edit.text)
+        if edit.text
+        else note.stance,
         keywords=edit.keywords or note.keywords,
         tags=edit.tags or note.tags,
         context=edit.context or note.context,

@@ -16,6 +16,7 @@ class Task(Struct, frozen=True, gc=False):
     draft: Draft
     sources: tuple[Source, ...]  # the latest behind the note, newest first
     items: tuple[Item, ...]  # of those sources; for an about note, the item itself
+    broad: frozenset[str] = frozenset()  # the categories that tell little of an item
 
 
 class Content(Struct, frozen=True, gc=False):

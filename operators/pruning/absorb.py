@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tidemem.operators.feedback import (
+    CHOICE,
     INTEREST,
     NOTHING,
     count_rating,
@@ -35,6 +36,9 @@ TIED_ITEMS = 24  # of the user's latest, whose lists an event updates
 
 _LATER_EVENTS = 12  # that a late event is tied to, besides earlier ones
 _SIGNED_ITEMS = 8
+_SEARCHED_EVENTS = 2000  # of the user's, for an earlier choice of the item
+_AVERAGED_GAPS = 20
+_HIGHEST_MARGIN = 2.5  # the top of the scale
 _ARRIVAL = np.dtype([*EDGE.descr, ("user", "i4")])
 
 
@@ -117,6 +121,10 @@ def _absorb(
         nudge(item, history, rows, cards.hashes, latest, arrival["key"], room.nudging)
         shared.latest[(pace["events"] - 1) % len(shared.latest)] = item
         _count(item, time, meaning["strength"], effect <= INTEREST, place + 1, rows, pace)
+        if low and step["rating"]:
+            _count_rating(step["rating"] / low, rows.counters[item], pace)
+        if effect == CHOICE:
+            _count_return(steps[: place + 1], meanings, rows.counters[item], pace)
         if effect <= INTEREST:
             tie_to_history(
                 item,
@@ -191,3 +199,27 @@ def _count(
     since_base = elapsed_at(pace, time) - counters["base"]
     for column, periods in enumerate(HEAT_PERIODS):
         counters["heat"][column] += strength * np.exp(since_base / periods)
+
+
+@kernel
+def _count_rating(margin: float, counters: Record, pace: Record) -> None:
+    margin = min(max(margin, 0.0), _HIGHEST_MARGIN)
+    counters["rated"], counters["margin"] = counters["rated"] + 1, counters["margin"] + margin
+    pace["rated"], pace["margin"] = pace["rated"] + 1, pace["margin"] + margin
+
+
+@kernel
+def _count_return(steps: Records, meanings: Records, counters: Record, pace: Record) -> None:
+    """Count the last step, a choice, if its user's previous one on the item was a choice too."""
+    last = steps[-1]
+    for at in range(len(steps) - 2, max(len(steps) - _SEARCHED_EVENTS, 0) - 1, -1):
+        if steps[at]["target"] != last["target"]:
+            continue
+        effect, gap = meanings[steps[at]["kind"]]["effect"], last["time"] - steps[at]["time"]
+        if effect == CHOICE and gap > 0:
+            pace["returns"] += 1
+            counters["returns"] += 1
+            averaged = min(counters["returns"], _AVERAGED_GAPS)
+            counters["gap"] += (np.log(gap) - counters["gap"]) / averaged
+        if effect != INTEREST and effect != NOTHING:
+            return

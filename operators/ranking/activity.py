@@ -14,8 +14,11 @@ _OWN_HEAT = HEAT_PERIODS.index(10)
 
 
 @kernel
-def of_items(rows: Floats, items: Ints, history: Record, elapsed: float, counted: Records) -> None:
+def of_items(
+    rows: Floats, items: Ints, history: Record, elapsed: float, counted: Records, pace: Record
+) -> None:
     now, per_second = history["now"], 1 / history["period"]
+    usual = pace["margin"] / max(pace["rated"], 1)
     for at, item in enumerate(items):
         row, counters = rows[at], counted[item]
         if not counters["events"]:
@@ -30,6 +33,8 @@ def of_items(rows: Floats, items: Ints, history: Record, elapsed: float, counted
         row[Column.SINCE_FIRST_EVENT] = max(now - counters["first_time"], 0) * per_second
         row[Column.USERS_ACTIVITY] = counters["activity"]
         row[Column.AGAINST] = counters["against"] / (counters["events"] + 2)
+        above = counters["margin"] - usual * counters["rated"]
+        row[Column.RATING] = above / (counters["rated"] + 3)
 
 
 @kernel

@@ -8,7 +8,7 @@ import numpy as np
 from tidemem.operators.pruning.communities import community_of, dot
 from tidemem.operators.pruning.item_lists import COHORT_PERIODS
 from tidemem.operators.ranking.columns import Column
-from tidemem.operators.retrieval.candidates import LINKED_ITEMS, READ_ITEMS, SHARPNESS
+from tidemem.operators.retrieval.candidates import LINKED_ITEMS, READ_ITEMS, SHARPNESS, Reads
 from tidemem.state.arrays import Ints, Record, Records
 from tidemem.state.kernels import kernel
 from tidemem.state.owned.users import NOBODY
@@ -98,8 +98,13 @@ def links(
 
 
 @kernel
-def interest_links(rows: Floats, slots: Ints, tastes: Records) -> None:
+def interest_links(rows: Floats, slots: Ints, tastes: Records, linked: Ints, reads: Reads) -> None:
     for age, taste in enumerate(tastes):
+        if reads.notes and reads.links and taste["item"] != NOBODY and not taste["is_against"]:
+            for place, link in enumerate(linked[taste["item"]]):
+                if link and slots[link - 1]:
+                    weight = taste["strength"] * 4 / (4 + place)
+                    rows[slots[link - 1] - 1, Column.LINKED_INTERESTS] += weight
         for item in taste["leads_to"]:
             if item != NOBODY and slots[item]:
                 rows[slots[item] - 1, Column.LINKED_AUDIENCES] += 1 / (1 + age)

@@ -19,6 +19,8 @@ class Cause(StrEnum):
     LINKS = "links"
     TEXT = "text"
     TREND = "trend"
+    RATINGS = "ratings"
+    REPEAT = "repeat"
 
 
 class Feature(NamedTuple):
@@ -53,51 +55,63 @@ class Column(IntEnum):
     VIA_LINKS_FAST = 17
     VIA_LINKS_SLOW = 18
     LINKED_ITEMS = 19
-    LINKED_AUDIENCES = 20
-    PRUNED_ITEMS = 21
-    PRUNED_USERS = 22
-    PRUNED_USERS_LATELY = 23
+    LINKED_INTERESTS = 20  # from the latest item of each, by its strength
+    LINKED_AUDIENCES = 21
+    PRUNED_ITEMS = 22
+    PRUNED_USERS = 23
+    PRUNED_USERS_LATELY = 24
     # The item's own counters, with a column for each of `HEAT_PERIODS`.
-    EVENTS_1 = 24
-    EVENTS_3 = 25
-    EVENTS_10 = 26
-    EVENTS_30 = 27
-    EVENTS_120 = 28
-    EVENTS_EVER = 29
-    SINCE_LAST_EVENT = 30
-    SINCE_FIRST_EVENT = 31
-    USERS_ACTIVITY = 32
-    AGAINST = 33  # the share of its events that are dislikes or refunds
+    EVENTS_1 = 25
+    EVENTS_3 = 26
+    EVENTS_10 = 27
+    EVENTS_30 = 28
+    EVENTS_120 = 29
+    EVENTS_EVER = 30
+    SINCE_LAST_EVENT = 31
+    SINCE_FIRST_EVENT = 32
+    USERS_ACTIVITY = 33
+    AGAINST = 34  # the share of its events that are dislikes or refunds
+    RATING = 35  # above the stream's mean
     # Its likeness to the user's items and notes.
-    TEXT_LAST = 34
-    TEXT_RECENT = 35
-    TEXT_DISLIKED = 36
-    SAME_BRAND = 37
-    SAME_BRAND_LAST = 38
-    SAME_CATEGORIES = 39
-    DESCRIBED = 40
-    KEYWORDS_BEST = 41
-    KEYWORDS_BEST_RECENT = 42
-    KEYWORDS_RECENT = 43
-    INTEREST_BEST = 44
-    INTEREST_STRONG = 45
-    AUDIENCE = 46
-    COMMUNITY_MEAN = 47
-    COMMUNITY_LAST = 48
-    COMMUNITY_BEST = 49
-    COMMUNITY_HEAT = 50
-    OWN = 51  # the user's weight for an item that they have shown interest in, and not had
+    TEXT_LAST = 36
+    TEXT_RECENT = 37
+    TEXT_DISLIKED = 38
+    SAME_BRAND = 39
+    SAME_BRAND_LAST = 40
+    SAME_CATEGORIES = 41
+    DESCRIBED = 42
+    KEYWORDS_BEST = 43
+    KEYWORDS_BEST_RECENT = 44
+    KEYWORDS_RECENT = 45
+    INTEREST_BEST = 46
+    INTEREST_STRONG = 47
+    AVERSION = 48
+    AUDIENCE = 49
+    COMMUNITY_MEAN = 50
+    COMMUNITY_LAST = 51
+    COMMUNITY_BEST = 52
+    COMMUNITY_HEAT = 53
+    # The user's own dealings with it.
+    OWN = 54
+    OWN_INTEREST = 55
+    OWN_SHARE = 56
+    OWN_SINCE = 57
+    HAD = 58
+    HAD_AGAIN = 59
+    DUE = 60  # the time since they had it, over the usual gap
+    ITEM_RETURNS = 61
+    USER_RETURNS = 62
     # The user, alike for every candidate.
-    HISTORY_LENGTH = 52
-    IDLE = 53
-    VISIT_SIZE = 54
-    RECENT_EVENTS = 55
-    OWN_ITEMS_HEAT = 56
-    OWN_ITEMS_SIZE = 57
-    OWN_ITEMS_ACTIVITY = 58
+    HISTORY_LENGTH = 63
+    IDLE = 64
+    VISIT_SIZE = 65
+    RECENT_EVENTS = 66
+    OWN_ITEMS_HEAT = 67
+    OWN_ITEMS_SIZE = 68
+    OWN_ITEMS_ACTIVITY = 69
 
 
-_CO, _TEXT, _TREND = Cause.CO_OCCURRENCE, Cause.TEXT, Cause.TREND
+_CO, _TEXT, _TREND, _REPEAT = Cause.CO_OCCURRENCE, Cause.TEXT, Cause.TREND, Cause.REPEAT
 _FEATURES = {
     Column.CO_ALL: Feature(_CO, 0.03, 3),
     Column.CO_RECENT: Feature(_CO, 0.03, 3, 1.0),
@@ -119,6 +133,7 @@ _FEATURES = {
     Column.VIA_LINKS_FAST: Feature(Cause.LINKS, 0.005, 3),
     Column.VIA_LINKS_SLOW: Feature(Cause.LINKS, 0.01, 3),
     Column.LINKED_ITEMS: Feature(Cause.LINKS, 0.2, 2),
+    Column.LINKED_INTERESTS: Feature(Cause.LINKS, 0.2, 2),
     Column.LINKED_AUDIENCES: Feature(Cause.LINKS, 0.2, 2),
     Column.PRUNED_ITEMS: Feature(Cause.NEIGHBORS, 0.005, 3),
     Column.PRUNED_USERS: Feature(Cause.NEIGHBORS, 0.05, 2, 0.5),
@@ -132,7 +147,8 @@ _FEATURES = {
     Column.SINCE_LAST_EVENT: Feature(_TREND, 1, 4),
     Column.SINCE_FIRST_EVENT: Feature(_TREND, 1, 5),
     Column.USERS_ACTIVITY: Feature(_TREND, 2, 0.7),
-    Column.AGAINST: Feature(_TREND, 0.2, 1, -1.0),
+    Column.AGAINST: Feature(Cause.RATINGS, 0.2, 1, -1.0),
+    Column.RATING: Feature(Cause.RATINGS, 2, 0.15),
     Column.TEXT_LAST: Feature(_TEXT, 2, 0.25),
     Column.TEXT_RECENT: Feature(_TEXT, 2, 0.25, 0.5),
     Column.TEXT_DISLIKED: Feature(_TEXT, 2, 0.25, -1.0),
@@ -145,12 +161,21 @@ _FEATURES = {
     Column.KEYWORDS_RECENT: Feature(Cause.KEYWORDS, 0.05, 1.2),
     Column.INTEREST_BEST: Feature(Cause.NOTES, 2, 0.25),
     Column.INTEREST_STRONG: Feature(Cause.NOTES, 0.5, 0.6, 0.5),
+    Column.AVERSION: Feature(Cause.NOTES, 0.5, 0.6, -0.5),
     Column.AUDIENCE: Feature(Cause.NOTES, 2, 0.25),
     Column.COMMUNITY_MEAN: Feature(Cause.COMMUNITY, 1, 0.25),
     Column.COMMUNITY_LAST: Feature(Cause.COMMUNITY, 1, 0.25),
     Column.COMMUNITY_BEST: Feature(Cause.COMMUNITY, 1, 0.25),
     Column.COMMUNITY_HEAT: Feature(Cause.COMMUNITY, 0.1, 2),
-    Column.OWN: Feature(None, 0.1, 2, 1.0),
+    Column.OWN: Feature(_REPEAT, 0.1, 2, 1.0),
+    Column.OWN_INTEREST: Feature(_REPEAT, 0.3, 1.5, 0.5),
+    Column.OWN_SHARE: Feature(_REPEAT, 0.02, 2.5, 0.5),
+    Column.OWN_SINCE: Feature(_REPEAT, 0.1, 4),
+    Column.HAD: Feature(_REPEAT, 1, 0.7, -4.0),
+    Column.HAD_AGAIN: Feature(_REPEAT, 0.5, 1.5, 1.5),
+    Column.DUE: Feature(_REPEAT, 0.3, 2),
+    Column.ITEM_RETURNS: Feature(_REPEAT, 0.05, 1.5, 1.5),
+    Column.USER_RETURNS: Feature(_REPEAT, 0.05, 1.5),
     Column.HISTORY_LENGTH: Feature(None, 1, 2),
     Column.IDLE: Feature(None, 0.1, 4),
     Column.VISIT_SIZE: Feature(None, 1, 2),

@@ -72,10 +72,15 @@ def notes(
     """An item against each of the user's latest notes, and its audience against their items."""
     first, end = askers.tastes_from[asker], askers.tastes_from[asker + 1]
     for place, item in enumerate(items):
-        best = strong = np.float32(0)
+        best = strong = against = np.float32(0)
         for at in range(first, end):
             alike = cosine(cards.texts, item, askers.taste_vectors[at])
-            best, strong = max(best, alike), max(strong, alike**3 * askers.tastes[at]["strength"])
+            pull = alike**3 * askers.tastes[at]["strength"]
+            if askers.tastes[at]["is_against"]:
+                against = max(against, pull)
+            else:
+                best, strong = max(best, alike), max(strong, pull)
+        rows[place, Column.AVERSION] = against
         rows[place, Column.INTEREST_BEST], rows[place, Column.INTEREST_STRONG] = best, strong
         rows[place, Column.AUDIENCE] = cosine(of.audiences, item, recent)
 

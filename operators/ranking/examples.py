@@ -105,14 +105,12 @@ def _draw(
     )
     for asker, item in enumerate(chosen):
         first = end = lists.starts[asker]
-        found, barred = (
-            retrieved[asker]["items"][: retrieved[asker]["count"]],
-            askers.barred[askers.barred_from[asker] : askers.barred_from[asker + 1]],
-        )
+        found = retrieved[asker]["items"][: retrieved[asker]["count"]]
+        owns = askers.own[askers.own_from[asker] : askers.own_from[asker + 1]]
         others, pooled, state = catalogue - len(found), 0, _next(ids[asker])
-        for had in barred:
-            others -= marks[had] == 0
-            marks[had] = _BARRED
+        for own in owns:
+            others -= own["is_barred"]
+            marks[own["item"]] = _BARRED * own["is_barred"]
         for candidate in found:
             marks[candidate], pool[pooled] = _RETRIEVED, candidate
             pooled += candidate != item
@@ -135,7 +133,9 @@ def _draw(
             for at in range(uniform_from, end):
                 represents[at] = (others - is_missed) / (end - uniform_from)
         lists.starts[asker + 1] = end
-        for marked in (barred, found, lists.items[first:end]):
+        for own in owns:
+            marks[own["item"]] = 0
+        for marked in (found, lists.items[first:end]):
             for other in marked:
                 marks[other] = 0
 

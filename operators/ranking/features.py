@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tidemem.operators.likeness import Blends
-from tidemem.operators.ranking import activity, collaborative, content
+from tidemem.operators.ranking import activity, collaborative, content, returning
 from tidemem.operators.ranking.columns import COLUMNS, FEATURES
 from tidemem.operators.retrieval.askers import Askers
 from tidemem.operators.retrieval.candidates import Reads
@@ -70,13 +70,14 @@ def _measure(
         collaborative.kept_users(rows, slots, history, kept)
         if reads.links:
             collaborative.links(rows, slots, history, shared.notes.links, elapsed, item_rows)
-        collaborative.interest_links(
-            rows, slots, askers.tastes[askers.tastes_from[asker] : askers.tastes_from[asker + 1]]
-        )
+        tastes = askers.tastes[askers.tastes_from[asker] : askers.tastes_from[asker + 1]]
+        collaborative.interest_links(rows, slots, tastes, shared.notes.links, reads)
+        owns = askers.own[askers.own_from[asker] : askers.own_from[asker + 1]]
+        returning.own_items(rows, slots, owns, history, item_rows.counters, shared.pace[0])
         for item in items:
             slots[item] = 0
 
-        activity.of_items(rows, items, history, elapsed, item_rows.counters)
+        activity.of_items(rows, items, history, elapsed, item_rows.counters, shared.pace[0])
         activity.of_user(rows, history, elapsed, item_rows.counters)
         content.text(rows, items, history, shared.cards, room, blends)
         if reads.notes:

@@ -6,23 +6,21 @@ from typing import NamedTuple
 import numpy as np
 
 from tidemem.operators.feedback import low_rating_in, meanings_of
-from tidemem.operators.history import HISTORY, LATEST_ITEMS, bars, read_history
-from tidemem.operators.linking.link import leads_to
-from tidemem.operators.notes.evolve import strength
+from tidemem.operators.history import HISTORY, LATEST_ITEMS, read_history
+from tidemem.operators.notes.evolve import joins_from
+from tidemem.operators.retrieval.own_items import OWN, bar, read_own
+from tidemem.operators.retrieval.tastes import taste_rows
 from tidemem.schemas.messages import Query
 from tidemem.schemas.settings import Settings
-from tidemem.schemas.tables import user_owner
+from tidemem.schemas.tables import Event, Stance, user_owner
 from tidemem.state.arrays import Ints, Records
 from tidemem.state.kernels import kernel
 from tidemem.state.owned.users import NEIGHBOR, NOBODY, STEP
 from tidemem.state.shared.pace import period_at
-from tidemem.state.vectors import Steps, in_steps, stack
+from tidemem.state.vectors import Steps, stack
 from tidemem.state.view import View
 
-TASTES = 4
-
-_LED_TO = 8
-_TASTE = np.dtype([("strength", "f4"), ("leads_to", "i4", _LED_TO)])
+_MOMENT = 1e-3  # seconds
 
 
 class Askers(NamedTuple):
@@ -32,8 +30,8 @@ class Askers(NamedTuple):
     histories: Records
     neighbors: Records
     neighbor_counts: Ints
-    barred: Ints  # the items that each has had or dislikes, one user's after another's
-    barred_from: Ints  # with one more, where the last ends
+    own: Records  # all that each has had or looked at, one user's after another's
+    own_from: Ints  # with one more, where the last ends
     tastes: Records  # their latest notes, likewise
     taste_vectors: Steps  # calibrated
     tastes_from: Ints
@@ -51,52 +49,35 @@ def askers_of(queries: Sequence[Query], view: View, settings: Settings) -> Asker
     meanings = meanings_of(owned.kinds.ids, settings.feedback)
     low, knows_time = low_rating_in(shared, settings.feedback), settings.ranker.knows_request_time
     histories = np.zeros(len(queries), HISTORY)
-    barred, ends = np.empty(sum(map(len, steps)), np.int32), [0]
-    for at, (query, own) in enumerate(zip(queries, steps, strict=True)):
+    own, ends = np.empty(sum(map(len, steps)), OWN), [0]
+    common = (knows_time, meanings, low, shared.pace, shared.rows.counters, shared.scratch().slots)
+    for at, (query, every) in enumerate(zip(queries, steps, strict=True)):
         prompted = max([event.timestamp for event in query.unobserved] or [shared.stream_time])
         before, asked_at = (np.inf, prompted) if query.now is None else (query.now, query.now)
-        asked = (before, asked_at, knows_time, meanings, low, shared.pace)
-        ends.append(_read(own, *asked, histories, at, barred, ends[-1]))
+        heeded = _heeded(every, query, view, settings)
+        asked = (every, heeded, before, asked_at, query.repeats, *common)
+        ends.append(_read(*asked, histories, at, own, ends[-1]))
 
-    found = (owned.numbers.find(query.user_id) for query in queries)
+    user_ids = [query.user_id for query in queries]
+    found = map(owned.numbers.find, user_ids)
     users = np.array([NOBODY if user is None else user for user in found], np.int32)
     neighbors = np.zeros((len(users), settings.rules.k), NEIGHBOR)
     counts = np.zeros(len(users), np.int32)
     _copy_neighbors(users, owned.neighbors, owned.neighbor_counts, neighbors, counts)
-    owned_parts = (users, histories, neighbors, counts, barred, np.array(ends, np.int32))
-    return Askers(*owned_parts, *_tastes(queries, histories["now"].tolist(), view, settings))
-
-
-def _tastes(
-    queries: Sequence[Query], times: list[float], view: View, settings: Settings
-) -> tuple[Records, Steps, Ints]:
-    """Each user's latest notes, if the ranker reads them."""
-    reads, catalogue = settings.method.reads, view.catalogue
-    most = TASTES if "notes" in reads or "interest-links" in reads else 0
-    owned = [view.memory.of(user_owner(query.user_id))[:most] for query in queries]
-    notes = [note for own in owned for note in own]
-    starts = np.cumsum([0, *map(len, owned)], dtype=np.int32)
-    tastes = np.empty(len(notes), _TASTE)
-    states = [
-        (n.mass, now - n.updated_at) for own, now in zip(owned, times, strict=True) for n in own
-    ]
-    masses, idle = np.array(states).reshape(-1, 2).T
-    half_life = settings.memory.half_life(view.shared.period)
-    tastes["strength"], tastes["leads_to"] = np.log1p(strength(masses, idle, half_life)), NOBODY
-    for taste, note in zip(tastes, notes, strict=True) if "interest-links" in reads else ():
-        items = leads_to(note, view)[:_LED_TO]
-        taste["leads_to"][: len(items)] = items
-    vectors = stack([note.vector for note in notes], catalogue.dimension)
-    return tastes, in_steps(catalogue.calibration().vectors(vectors)), starts
+    owned_parts = (users, histories, neighbors, counts, own, np.array(ends, np.int32))
+    return Askers(*owned_parts, *taste_rows(user_ids, histories["now"].tolist(), view, settings))
 
 
 def _steps_of(query: Query, view: View) -> Records:
     """The user's stored steps, and those of the query's events that the view has yet to store."""
-    stored = view.users.history(query.user_id)
+    stored, events = view.users.history(query.user_id), query.unobserved
+    if query.context:  # as one more visit
+        time = _context_time(query, view)
+        events += tuple(Event("", id_, id_, time, None, 0) for id_ in query.context)
     # An item that the view has never seen has no row or vector to rank by.
     extra = [
         view.users.step(event, item)
-        for event in query.unobserved
+        for event in events
         if event.key not in view.events
         and (item := view.catalogue.numbers.find(event.item_id)) is not None
     ]
@@ -109,33 +90,62 @@ def _steps_of(query: Query, view: View) -> Records:
     return steps
 
 
+def _context_time(query: Query, view: View) -> float:
+    last: list[float] = view.users.history(query.user_id)["time"][-1:].tolist()
+    return max([view.shared.stream_time, *last]) + _MOMENT
+
+
+def _heeded(steps: Records, query: Query, view: View, settings: Settings) -> Records:
+    """The steps that lead the list: any context, or all but those of a removed interest."""
+    if query.context:
+        return steps[steps["time"] >= _context_time(query, view)]
+    removed = view.memory.removed(user_owner(query.user_id))
+    if not (notes := [n for n in removed if n.vector and n.stance == Stance.LIKES]):
+        return steps
+    catalogue, least = view.catalogue, settings.memory.consolidate_from
+    calibrated = catalogue.calibration().vectors
+    directions = calibrated(stack([note.vector for note in notes], catalogue.dimension))
+    items, places = np.unique(steps["target"], return_inverse=True)
+    cosines = calibrated(catalogue.vectors[items]) @ directions.T
+    margins = cosines - np.array([joins_from(least, note.mass) for note in notes])
+    return steps.compress(margins.max(axis=1)[places] < 0)
+
+
 @kernel
 def _read(
     steps: Records,
+    heeded: Records,
     before: float,
     asked_at: float,
+    repeats: bool,
     knows_time: bool,
     meanings: Records,
     low: float,
     pace: Records,
+    counters: Records,
+    slots: Ints,
     histories: Records,
     row: int,
-    barred: Ints,
+    own: Records,
     count: int,
 ) -> int:
-    """Fill in a row of `histories`, add to the `count` barred items, and return how many are."""
-    end, history = len(steps), histories[row]
-    while end and steps[end - 1]["time"] >= before:
+    """Fill in a row of `histories`, add to the `count` rows of `own`, and return how many are."""
+    steps, history, now = steps[: _earlier(steps, before)], histories[row], asked_at
+    if len(steps) and (not knows_time or steps[-1]["time"] > now):
+        now = steps[-1]["time"]
+    history["now"], history["period"], history["events"] = now, period_at(pace[0], now), len(steps)
+    read_history(heeded[: _earlier(heeded, before)], meanings, low, LATEST_ITEMS, False, history)
+    end = count + read_own(steps, meanings, low, slots, own[count:])
+    bar(own[count:end], repeats, counters, pace[0])
+    return end
+
+
+@kernel
+def _earlier(steps: Records, time: float) -> int:
+    end = len(steps)
+    while end and steps[end - 1]["time"] >= time:
         end -= 1
-    now = asked_at
-    if end and (not knows_time or steps[end - 1]["time"] > now):
-        now = steps[end - 1]["time"]
-    history["now"], history["period"], history["events"] = now, period_at(pace[0], now), end
-    read_history(steps[:end], meanings, low, LATEST_ITEMS, False, history)
-    for step in steps[:end]:
-        barred[count] = step["target"]
-        count += bars(step, meanings, low)
-    return count
+    return end
 
 
 @kernel

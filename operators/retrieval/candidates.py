@@ -23,12 +23,13 @@ SEEDS = 16  # the best of the first hop, whose lists are read too
 SHARPNESS = 4  # the power of the cosine by which an item counts as the community's
 
 _BY_LISTS, _BY_SECOND_HOP, _BY_NOTES, _BY_COMMUNITY = 90, 50, 40, 50
+_BY_RETURN = 60
 _BY_TREND = (20, 20, 10)  # now, lately and ever
 _LEADS_TO_WEIGHT = 0.2
 _MEMBER_FROM = 0.25
 _WORDED_ITEMS = 4
 _RARE_UP_TO = 100  # items; a commoner word leads to too many to follow
-_MOST = SEEDS + _BY_LISTS + _BY_SECOND_HOP + _BY_NOTES + _BY_COMMUNITY + sum(_BY_TREND)
+_MOST = SEEDS + _BY_RETURN + _BY_LISTS + _BY_SECOND_HOP + _BY_NOTES + _BY_COMMUNITY + sum(_BY_TREND)
 
 RETRIEVED = np.dtype(
     [
@@ -68,21 +69,15 @@ def _retrieve(
     taken = shared.scratch.slots
     for row in range(len(found)):
         history, own = askers.histories[row], found[row]
-        barred = askers.barred[askers.barred_from[row] : askers.barred_from[row + 1]]
-        _mark(taken, barred, 1)
+        had = askers.own[askers.own_from[row] : askers.own_from[row + 1]]
+        tastes = askers.tastes[askers.tastes_from[row] : askers.tastes_from[row + 1]]
+        _mark_own(taken, had, 1)
         elapsed = elapsed_at(shared.pace[0], history["now"])
 
         count = 0
         for at in range(min(history["count"], READ_ITEMS)):
             item, weight = history["items"][at], history["weights"][at]
-            count = _add_list(
-                tally,
-                add(tally.sums, tally.reached, count, item, weight),
-                item,
-                weight,
-                elapsed,
-                shared.rows,
-            )
+            count = _add_list(tally, count, item, weight, elapsed, shared.rows)
         _take(tally, count, _BY_LISTS + SEEDS, shared, own)
         _put_seeds_first(own)
 
@@ -91,10 +86,14 @@ def _retrieve(
             count = _add_list(tally, count, own["items"][at], own["sums"][at], elapsed, shared.rows)
         _take(tally, count, _BY_SECOND_HOP, shared, own)
 
-        count = _add_linked(tally, 0, history, shared) if reads.links else 0
+        count = 0
+        for at in range(min(history["count"], LINKED_ITEMS) * reads.links):
+            count = _add_linked(tally, count, history["items"][at], history["weights"][at], shared)
         if reads.keywords:
             count = _add_sharing_words(tally, count, history, shared)
-        for taste in askers.tastes[askers.tastes_from[row] : askers.tastes_from[row + 1]]:
+        for taste in tastes:
+            if reads.notes and reads.links and taste["item"] != NOBODY and not taste["is_against"]:
+                count = _add_linked(tally, count, taste["item"], taste["strength"], shared)
             for item in taste["leads_to"]:
                 if item != NOBODY:
                     count = add(tally.sums, tally.reached, count, item, _LEADS_TO_WEIGHT)
@@ -113,7 +112,8 @@ def _retrieve(
         for trend, quota in zip((leaders.now, leaders.lately, leaders.ever), _BY_TREND):  # noqa: B905
             _take_first(trend, quota, shared, own)
 
-        _mark(taken, barred, 0)
+        _mark_own(taken, had, 0)
+        _take(tally, _add_own(tally, had), _BY_RETURN, shared, own)
         _mark(taken, own["items"][: own["count"]], 0)
 
 
@@ -121,6 +121,22 @@ def _retrieve(
 def _mark(marks: Ints, items: Ints, value: int) -> None:
     for item in items:
         marks[item] = value
+
+
+@kernel
+def _mark_own(marks: Ints, owns: Records, value: int) -> None:
+    for own in owns:
+        marks[own["item"]] = value
+
+
+@kernel
+def _add_own(tally: Tally, owns: Records) -> int:
+    count = 0
+    for own in owns:
+        if not own["is_barred"]:
+            worth = own["share"] + 0.01 * (own["choices"] + own["interest"])
+            count = add(tally.sums, tally.reached, count, own["item"], worth)
+    return count
 
 
 @kernel
@@ -177,17 +193,10 @@ def _add_list(
 
 
 @kernel
-def _add_linked(tally: Tally, count: int, history: Record, shared: Items) -> int:
-    for at in range(min(history["count"], LINKED_ITEMS)):
-        for place, link in enumerate(shared.notes.links[history["items"][at]]):
-            if link:
-                count = add(
-                    tally.sums,
-                    tally.reached,
-                    count,
-                    link - 1,
-                    history["weights"][at] * 2 / (4 + place),
-                )
+def _add_linked(tally: Tally, count: int, item: int, weight: float, shared: Items) -> int:
+    for place, link in enumerate(shared.notes.links[item]):
+        if link:
+            count = add(tally.sums, tally.reached, count, link - 1, weight * 2 / (4 + place))
     return count
 
 

@@ -1,4 +1,4 @@
-"""The five baselines. Each scores the whole catalogue from the whole past, with no caps."""
+"""The baselines. Each scores the whole catalogue from the whole past, with no caps."""
 
 from collections.abc import Callable, Sequence
 
@@ -60,12 +60,28 @@ def star(cases: Sequence[Case], past: Past) -> list[Scores]:
     ]
 
 
+def buy_again(cases: Sequence[Case], past: Past) -> list[Scores]:
+    """The user's own items by how often they had each, then by how lately; then trends."""
+    found: list[Scores] = []
+    for case, trend in zip(cases, trending(cases, past), strict=True):
+        user = past.graph.users.find(case.target.event.user_id)
+        learned = [] if user is None else past.graph.items_of.of(user)["target"].tolist()
+        had = np.array(learned + past.unobserved(case.target), np.intp)
+        scores = np.bincount(had, minlength=len(trend)) + trend / (2 * (trend.max() + 1.0))
+        scores[case.history] = np.floor(scores[case.history]) + 1 / (
+            2 + np.arange(len(case.history))
+        )
+        found.append(scores)
+    return found
+
+
 SCORERS: dict[str, Scorer] = {
     "popularity": popularity,
     "trending": trending,
     "item-knn": item_knn,
     "recent": recent,
     "star": star,
+    "buy-again": buy_again,
 }
 READ_TEXT = frozenset({"recent", "star"})
 

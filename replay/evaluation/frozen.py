@@ -34,11 +34,11 @@ class FrozenPipeline(Pipeline):
     def _query(self, case: Case) -> Query:
         query = super()._query(case)
         earlier = tuple(event for event in query.unobserved if event.timestamp < self._frozen_at)
-        return replace(query, k=MAX_RANK + len(case.history), unobserved=earlier)
+        return replace(query, k=MAX_RANK + len(case.barred), unobserved=earlier)
 
     def _rank(self, case: Case, answer: Recommendation) -> int | None:
         """It loses no place to an item that it could not know the user has had."""
-        had = {self._item_ids[item] for item in case.history.tolist()}
+        had = {self._item_ids[item] for item in case.barred.tolist()}
         items = tuple(item for item in answer.items if item.item_id not in had)
         return super()._rank(case, replace(answer, items=items[:MAX_RANK]))
 

@@ -27,10 +27,14 @@ class Graph:
         self.catalogue.put(row)
         self.users_of.reserve(len(self.catalogue))
 
+    def add_item(self, item_id: str) -> int:
+        item = self.catalogue.add(item_id)
+        self.users_of.reserve(item + 1)
+        return item
+
     def add(self, event: Interaction) -> int:
         """Add the event's edge, and return its item."""
-        user, item = self.add_user(event.user_id), self.catalogue.add(event.item_id)
-        self.users_of.reserve(item + 1)
+        user, item = self.add_user(event.user_id), self.add_item(event.item_id)
         self._edges += 1
         key = self._edges % 2**32  # of one moment, in order of arrival
         self.items_of.add(user, (event.timestamp, key, item))

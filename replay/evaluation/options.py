@@ -3,14 +3,16 @@
 import re
 from typing import Literal, Self
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tidemem.replay.drift.scenarios import Scenario
 from tidemem.schemas.errors import InputError
+from tidemem.schemas.feedback import FeedbackSettings
 from tidemem.schemas.methods import PRESETS, Method, method_named
 from tidemem.schemas.settings import Budget
 
+BUY_AGAIN = "buy-again"
 BASELINES = ("popularity", "trending", "item-knn", "recent", "star")
 SYSTEMS = ("tidemem", *BASELINES)
 FROZEN = ":frozen"
@@ -51,9 +53,11 @@ class Options(Struct, frozen=True):
     slices: bool = False
     rankers: tuple[str, ...] = ()  # those of `systems` that are a researcher's own
     scenario: Scenario | None = None  # planted at `score_from`
+    score_repeats: bool = False
+    feedback: FeedbackSettings = field(default_factory=FeedbackSettings)  # as in the settings
 
     def __post_init__(self) -> None:
-        known = (*PRESETS, *BASELINES)
+        known = (*PRESETS, *BASELINES, BUY_AGAIN)
         if taken := [name for name in self.rankers if name.partition(":")[0] in known]:
             raise InputError(f"{taken[0]} is a built-in system; give your ranker another name")
         built_in = (name for name in self.systems if name not in self.rankers)
@@ -62,6 +66,8 @@ class Options(Struct, frozen=True):
         self.methods()
         if self.users and self.sample:
             raise InputError("--users samples users and --sample events; give one of them")
+        if BUY_AGAIN in self.systems and not self.score_repeats:
+            raise InputError(f"{BUY_AGAIN} ranks what a user has had; add --score-repeats")
         if self.simulate and self.protocol != "loo":
             raise InputError("--simulate needs --protocol loo")
         if self.protocol == "loo" and any(name.endswith(FROZEN) for name in self.systems):
@@ -71,7 +77,8 @@ class Options(Struct, frozen=True):
 
     def methods(self) -> dict[str, Method]:
         """Of the systems that run the pipeline."""
-        names = (name for name in self.systems if name not in (*BASELINES, *self.rankers))
+        others = (*BASELINES, BUY_AGAIN, *self.rankers)
+        names = (name for name in self.systems if name not in others)
         return {
             name: replace(method_named(name.removesuffix(FROZEN), self.changes), name=name)
             for name in names

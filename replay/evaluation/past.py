@@ -5,14 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tidemem.operators.ranking.rank import tie_salt
+from tidemem.operators.feedback import count_rating, low_rating
+from tidemem.operators.ranking.pool import tie_salt
 from tidemem.replay.evaluation.graph import Graph
-from tidemem.replay.evaluation.options import Candidates
+from tidemem.replay.evaluation.options import Candidates, Options
 from tidemem.replay.evaluation.protocols import Target
 from tidemem.schemas.hashing import salted, stable_hash
 from tidemem.schemas.tables import CatalogueItem, Key
 from tidemem.schemas.wire import Interaction, Item
 from tidemem.state.arrays import Ints, grown
+from tidemem.state.shared.shared import RATING_BINS
+
+_USUAL = Options()
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +27,8 @@ class Case:
     item: int
     now: float
     history: Ints  # distinct items, newest first
-    candidates: Ints | None  # None for the full catalogue, less the history
+    barred: Ints  # the history, unless repeats are scored
+    candidates: Ints | None  # None for the full catalogue, less those
     tie_salt: int
 
     @property
@@ -32,7 +37,16 @@ class Case:
 
 
 class Past:
-    def __init__(self, items: Sequence[Item], vectors: Sequence[bytes], dimension: int) -> None:
+    def __init__(
+        self,
+        items: Sequence[Item],
+        vectors: Sequence[bytes],
+        dimension: int,
+        options: Options = _USUAL,
+    ) -> None:
+        self.options, self.not_choices = options, frozenset(options.feedback.not_choices())
+        self.ratings = np.zeros(RATING_BINS, np.int64)
+        self.events = 0
         self.graph = Graph(dimension)
         self.catalogue = self.graph.catalogue
         self.distinct_users = np.zeros(len(items), np.int32)  # by item
@@ -42,7 +56,13 @@ class Past:
 
     def learn(self, events: Iterable[Interaction]) -> None:
         for event in events:
-            item = self.graph.add(event)
+            if event.kind in self.not_choices:  # a baseline would count it in the item's favour
+                self.graph.add_item(event.item_id)
+                self.distinct_users = grown(self.distinct_users, len(self.catalogue))
+                continue
+            item, self.events = self.graph.add(event), self.events + 1
+            if event.rating:
+                count_rating(event.rating, self.ratings)
             history = self._histories.setdefault(event.user_id, {})
             if history.pop(item, None) is None:
                 self.distinct_users = grown(self.distinct_users, item + 1)
@@ -56,9 +76,18 @@ class Past:
 
     def history(self, target: Target) -> Ints:
         """Distinct known items, newest first."""
-        unobserved = (self.catalogue.numbers.find(earlier.item_id) for earlier in target.unobserved)
-        had = [*self._histories.get(target.event.user_id, {}), *unobserved]
-        return np.array([i for i in dict.fromkeys(reversed(had)) if i is not None], np.int32)
+        had = [*self._histories.get(target.event.user_id, {}), *self.unobserved(target)]
+        return np.array(list(dict.fromkeys(reversed(had))), np.int32)
+
+    def unobserved(self, target: Target) -> list[int]:
+        """The known items of the user's earlier choices in this epoch."""
+        choices = (event for event in target.unobserved if event.kind not in self.not_choices)
+        found = (self.catalogue.numbers.find(event.item_id) for event in choices)
+        return [item for item in found if item is not None]
+
+    def is_low(self, rating: float) -> bool:
+        scale = self.options.feedback.rating_scale or 0.0
+        return rating <= low_rating(self.ratings, self.events, scale)
 
     def case(self, target: Target, candidates: Candidates, seed: int) -> Case | None:
         """None if the target's item is unknown so far, which is a miss for every system."""
@@ -68,18 +97,24 @@ class Past:
             return None
         learned, history = self._histories.get(event.user_id, {}), self.history(target)
         now = max(learned.values()) if target.before is None else target.before
-        offered = None
+        offered, barred = None, history[:0] if self.options.score_repeats else history
         if candidates.mode != "full":
             draw = stable_hash("negatives", seed, event.user_id, event.event_id)
-            offered = self._offered(item, history, candidates, draw)
+            offered = self._offered(item, barred, candidates, draw)
         return Case(
-            target, item, now, history, offered, tie_salt(seed, event.user_id, event.event_id)
+            target,
+            item,
+            now,
+            history,
+            barred,
+            offered,
+            tie_salt(seed, event.user_id, event.event_id),
         )
 
-    def _offered(self, item: int, history: Ints, candidates: Candidates, draw: int) -> Ints:
+    def _offered(self, item: int, barred: Ints, candidates: Candidates, draw: int) -> Ints:
         """The target and its negatives, in an order that does not tell which is which."""
         allowed = np.ones(len(self.catalogue), np.bool_)
-        allowed[history] = allowed[item] = False
+        allowed[barred] = allowed[item] = False
         others = np.flatnonzero(allowed)
         count, random = min(candidates.negatives, len(others)), np.random.default_rng(draw)
         if candidates.mode == "uniform" or count == len(others):

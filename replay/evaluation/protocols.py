@@ -26,30 +26,35 @@ _ASKED_AT_ONCE = 32
 
 _T = TypeVar("_T")
 
+# `is_choice` is false for an impression, a refund and their like.
 _STREAM = """
     SELECT *, CASE
         WHEN timestamp < $score_from THEN 'learn'
-        WHEN timestamp = min(timestamp) OVER (PARTITION BY user_id) THEN 'no_history'
-        WHEN timestamp > min(timestamp) OVER (PARTITION BY user_id, item_id) THEN 'repeat'
+        WHEN NOT is_choice THEN 'not_a_choice'
+        WHEN timestamp = min(timestamp) OVER (PARTITION BY user_id, is_choice) THEN 'no_history'
+        WHEN NOT $repeats AND timestamp > min(timestamp) OVER (
+            PARTITION BY user_id, item_id, is_choice) THEN 'repeat'
         ELSE 'eligible' END AS label
-    FROM events"""
+    FROM (SELECT *, NOT list_contains($not_choices, coalesce(kind, '')) AS is_choice FROM events)"""
 
 # Same-time rows are set a microsecond apart, so that file order makes them each other's past.
 _LOO = """
     SELECT * EXCLUDE (timestamp), CASE
-            WHEN events < 3 OR from_end > 2 THEN 'learn'
+            WHEN NOT is_choice OR events < 3 OR from_end > 2 THEN 'learn'
             WHEN from_end = 2 THEN 'rehearse'
-            WHEN times_had > 1 THEN 'repeat'
+            WHEN times_had > 1 AND NOT $repeats THEN 'repeat'
             ELSE 'eligible' END AS label,
         timestamp + CASE WHEN events >= 3 AND from_end = 1 THEN 0 ELSE tie * 1e-6 END AS timestamp
     FROM (
         SELECT *,
-            count(*) OVER (PARTITION BY user_id) AS events,
-            count(*) OVER (PARTITION BY user_id, item_id) AS times_had,
+            count(*) OVER (PARTITION BY user_id, is_choice) AS events,
+            count(*) OVER (PARTITION BY user_id, item_id, is_choice) AS times_had,
             row_number() OVER (
-                PARTITION BY user_id ORDER BY timestamp DESC, position DESC) AS from_end,
+                PARTITION BY user_id, is_choice ORDER BY timestamp DESC, position DESC) AS from_end,
             row_number() OVER (PARTITION BY user_id, timestamp ORDER BY position) - 1 AS tie
-        FROM events)"""
+        FROM (
+            SELECT *, NOT list_contains($not_choices, coalesce(kind, '')) AS is_choice
+            FROM events))"""
 
 EVENT_ORDER = "timestamp, event_id, user_id"
 
@@ -133,9 +138,13 @@ def ranker_settings(settings: RankerSettings, options: Options) -> RankerSetting
     )
 
 
+def _parameters(options: Options) -> dict[str, Any]:
+    return {"repeats": options.score_repeats, "not_choices": options.feedback.not_choices()}
+
+
 def _stream(dataset: Dataset, options: Options, seed: int, only: frozenset[Key] | None) -> Schedule:
     first, length = score_from(dataset, options), epoch_seconds(dataset, options)
-    parameters = {"score_from": first}
+    parameters = _parameters(options) | {"score_from": first}
     census = _census(dataset, _STREAM, parameters, options, seed, only)
 
     def epochs() -> Iterator[Epoch]:
@@ -166,18 +175,19 @@ def _stream(dataset: Dataset, options: Options, seed: int, only: frozenset[Key] 
 def _leave_one_out(dataset: Dataset, options: Options, seed: int) -> Schedule:
     """Each user's second-last event is learned last, as a rehearsal under the test's conditions."""
     of_ties = settle_ties(dataset)
-    census = _census(dataset, _LOO, {}, options, seed)
+    parameters = _parameters(options)
+    census = _census(dataset, _LOO, parameters, options, seed)
     labels, users = census.labels, census.users
     # As in the papers, only the users who will be scored are warmed up.
     scored = f"SELECT user_id FROM ({_LOO}) WHERE label = 'eligible'"
     warmed = f"""
-        FROM ({_LOO}) WHERE from_end BETWEEN 2 AND {options.warm_up + 1}
+        FROM ({_LOO}) WHERE is_choice AND from_end BETWEEN 2 AND {options.warm_up + 1}
         AND user_id IN ({"SELECT unnest($users)" if users else scored})"""
     is_warmed_up = any(method.memory != "interests" for method in options.methods().values())
-    whose = {"users": sorted(users)} if users else {}
+    whose = parameters | ({"users": sorted(users)} if users else {})
 
     def labelled(label: str, order: str) -> Iterator[tuple[Interaction, str]]:
-        return dataset.interactions(f"FROM ({_LOO}) WHERE label = '{label}'", order)
+        return dataset.interactions(f"FROM ({_LOO}) WHERE label = '{label}'", order, parameters)
 
     def epochs() -> Iterator[Epoch]:
         for batch in _by_epoch(labelled("learn", EVENT_ORDER), epoch_seconds(dataset, options)):

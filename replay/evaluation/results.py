@@ -31,6 +31,7 @@ class Unscored(Struct, frozen=True):
     no_history: int
     repeat: int
     not_sampled: int
+    not_a_choice: int = 0
 
 
 class MemorySummary(Struct, frozen=True):

@@ -1,6 +1,7 @@
-"""Slices of a replay: by how far a user had drifted, how active they were, and the item's age."""
+"""Slices of a replay: by the user's drift and activity, the item's age, and what the event was."""
 
 import bisect
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -22,6 +23,10 @@ _ACTIVITY = {
     "21+ items": np.inf,
 }
 _AGE_DAYS = {"up to 30 days": 30, "31-180 days": 180, "over 180 days": np.inf}
+_FEEDBACK = ("liked", "disliked", "not rated")
+_REPEATS = ("new to the user", "had before")
+_NO_KIND = "none"
+_MOST_KINDS = 8
 _NEW = "no event yet"
 
 
@@ -31,6 +36,9 @@ class Traits(NamedTuple):
     drift: float | None
     items_had: int
     item_age_days: float | None
+    feedback: str
+    kind: str
+    is_repeat: bool
 
 
 def traits_of(target: Target, past: Past) -> Traits:
@@ -44,7 +52,11 @@ def traits_of(target: Target, past: Past) -> Traits:
         drift = 1 - float(late @ early)
     item = catalogue.numbers.find(target.event.item_id)
     first = [] if item is None else past.graph.users_of.of(item)["time"][:1].tolist()
-    return Traits(drift, len(history), (target.event.timestamp - first[0]) / DAY if first else None)
+    age, rating = (target.event.timestamp - first[0]) / DAY if first else None, target.event.rating
+    feedback = _FEEDBACK[past.is_low(rating) if rating else -1]
+    return Traits(
+        drift, len(history), age, feedback, target.event.kind or _NO_KIND, item in history
+    )
 
 
 def slices(
@@ -67,10 +79,17 @@ def slices(
         ]
 
     ages = [_NEW if t.item_age_days is None else _up_to(_AGE_DAYS, t.item_age_days) for t in traits]
+    kinds = [t.kind for t in traits]
+    of_events = {
+        "feedback": ([t.feedback for t in traits], _FEEDBACK),
+        "kind": (kinds, tuple(kind for kind, _ in Counter(kinds).most_common(_MOST_KINDS))),
+        "repeat": ([_REPEATS[t.is_repeat] for t in traits], _REPEATS),
+    }
     return {
         "drift": sliced(_terciles([t.drift for t in traits]), _DRIFT),
         "activity": sliced([_up_to(_ACTIVITY, t.items_had) for t in traits], list(_ACTIVITY)),
         "item_age": sliced(ages, [_NEW, *_AGE_DAYS]),
+        **{name: sliced(*of) for name, of in of_events.items() if len(set(of[0])) > 1},
     }
 
 

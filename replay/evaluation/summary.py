@@ -8,7 +8,10 @@ from tidemem.replay.evaluation.options import Options
 from tidemem.replay.evaluation.protocols import Schedule
 from tidemem.replay.evaluation.results import MemorySummary
 from tidemem.schemas.settings import Settings
+from tidemem.state.shared.catalogue import Catalogue
 from tidemem.state.view import View
+
+_MANY_REPEATS = 0.25
 
 
 def memory_summary(view: View, settings: Settings, encoder: Encoder) -> MemorySummary:
@@ -26,8 +29,22 @@ def memory_summary(view: View, settings: Settings, encoder: Encoder) -> MemorySu
     )
 
 
-def scoring_warnings(plan: Schedule, outcome: Outcome, options: Options) -> list[str]:
+def scoring_warnings(
+    plan: Schedule, outcome: Outcome, options: Options, catalogue: Catalogue
+) -> list[str]:
     found = list(plan.warnings)
+    repeats, eligible = plan.labels["repeat"], plan.labels["eligible"]
+    if repeats > _MANY_REPEATS * (repeats + eligible):
+        found.append(
+            f"{'Most' if repeats > eligible else 'Many'} events were left out of the scores: "
+            f"{repeats:,} of {repeats + eligible:,} are on an item that their user already had. "
+            "Add --score-repeats to score them too."
+        )
+    if options.methods() and catalogue.has_unlisted:
+        found.append(
+            f"{len(catalogue) - len(catalogue.rows):,} of the log's items are not in the items "
+            "file. They are learned from and scored, but `recommend` and workers never offer them."
+        )
     if not outcome.events:
         needs = (
             "a user's event at or after --score-from, with an earlier one, on an item new to them"

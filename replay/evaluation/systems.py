@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tidemem.inference.encoder import Encoder
 from tidemem.operators.lm.steam.atoms import from_profiles
-from tidemem.operators.ranking.rank import top_k
+from tidemem.operators.ranking.pool import top_k
 from tidemem.replay.evaluation.baselines import Scorer, Scores
 from tidemem.replay.evaluation.past import Case, Past
 from tidemem.replay.papers.instructions import Instructions
@@ -63,7 +63,7 @@ class Baseline:
 
 def _offered(case: Case, items: int) -> NDArray[np.bool_]:
     offered = np.full(items, case.candidates is None)
-    offered[case.history if case.candidates is None else case.candidates] ^= True
+    offered[case.barred if case.candidates is None else case.candidates] ^= True
     return offered
 
 
@@ -91,7 +91,7 @@ class Pipeline:
         self.warmed: dict[str, list[str]] = {}  # items by user
         self._alarms: list[Drift] = []
         self._limits, self._instructions = settings.limits, instructions
-        self._item_ids = past.catalogue.numbers.ids
+        self._item_ids, self._repeats = past.catalogue.numbers.ids, past.options.score_repeats
 
     def ranks(self, cases: Sequence[Case]) -> list[int | None]:
         if not cases:
@@ -156,6 +156,8 @@ class Pipeline:
             target.unobserved,
             with_reasons=self.reasons is not None,
             instruction=self._instructions.instructions.get(target.event.user_id),
+            repeats=self._repeats,
+            is_scored=True,
         )
 
     def _publish(self, topic: Topic, records: Sequence[Interaction] | Sequence[Item]) -> None:

@@ -20,6 +20,7 @@ class Unscored(Struct):
     no_history: int = 0
     repeat: int = 0
     late: int = 0
+    not_a_choice: int = 0
 
 
 class Counts(Struct):

@@ -73,11 +73,14 @@ class Shadow:
         visits: dict[str, list[Event]] = {}
         for event in _in_order(events):
             if self.counts.scored + len(trials) < self._most and self._is_new(event):
+                fresh.append(event)
+                if event.kind in self.systems.past.not_choices:
+                    self.counts.unscored.not_a_choice += 1
+                    continue
                 own = visits.setdefault(event.user_id, [])
                 if trial := self._trial(event, [e for e in own if e.timestamp < event.timestamp]):
                     trials.append(trial)
                 own.append(Event.of(event))
-                fresh.append(event)
         self._score(trials)
         self.systems.learn(fresh, with_lm=True)
         if not (self._on_demand or self.is_done):
@@ -157,4 +160,5 @@ def _just_after(timestamp: float) -> float:
 
 
 def _query(user_id: str, trigger: str, now: float, unobserved: Sequence[Event] = ()) -> Query:
-    return Query(trigger, user_id, now, DEFAULT_K, None, tuple(unobserved), with_reasons=False)
+    asked = (trigger, user_id, now, DEFAULT_K, None, tuple(unobserved))
+    return Query(*asked, with_reasons=False, repeats=False, is_scored=True)

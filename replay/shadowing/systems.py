@@ -12,7 +12,7 @@ from tidemem.inference.encoder import Encoder, item_vectors
 from tidemem.inference.models import Models
 from tidemem.operators.notes.extractive import ExtractiveWriter
 from tidemem.operators.pruning.absorb import absorb
-from tidemem.operators.ranking.rank import tie_salt, top_k
+from tidemem.operators.ranking.pool import tie_salt, top_k
 from tidemem.replay.evaluation.baselines import READ_TEXT, SCORERS
 from tidemem.replay.evaluation.past import Case, Past
 from tidemem.replay.evaluation.protocols import Target
@@ -133,7 +133,7 @@ class SideBySide:
             last_had = {item: time for time, _, item in graph.items_of.of(user).tolist()}
             history = history[np.argsort([-last_had[i] for i in history.tolist()], kind="stable")]
         salt = tie_salt(self.seed, query.user_id, query.trigger)
-        return Case(target, -1, query.now, history, None, salt)
+        return Case(target, -1, query.now, history, history, None, salt)
 
     def _put(self, row: CatalogueItem) -> None:
         self.past.graph.describe(row)

@@ -1,5 +1,6 @@
 """Every known item, from the items table or from an event, as arrays by item number."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +12,13 @@ from tidemem.schemas.wire import Item
 from tidemem.state.arrays import Ints, Numbering, grown
 from tidemem.state.shared.calibration import SAMPLE, Calibration
 from tidemem.state.shared.directions import Directions
+from tidemem.state.shared.terms import Terms
 from tidemem.state.vectors import id_vector, unpack
 
 MAX_CATEGORIES = 16
 
 _CALIBRATED_AT_ONCE = 1024
+_BROAD_FROM = 0.4  # the share of items in a category that tells little of any one
 
 
 class Cards(NamedTuple):
@@ -40,9 +43,14 @@ class Catalogue:
         self.vectors = np.zeros((0, dimension), np.float32)  # the encoder's own
         self.described = np.zeros(0, np.bool_)
         self.withdrawn = np.zeros(0, np.bool_)
+        self.listed = np.zeros(0, np.bool_)  # in the items table
+        self.prices = np.zeros(0)  # NaN for none
         self._brands = np.zeros(0, np.int32)
         self._categories = np.zeros((0, MAX_CATEGORIES), np.int32)
         self._labels = Numbering()
+        self._category_sizes: Counter[str] = Counter()
+        self._broad: frozenset[str] | None = None
+        self._terms: Terms | None = None
         self._texts = Directions.empty(dimension)
         self._calibration = Calibration()
         self._sampled_up_to = 2**64  # the largest hash in the calibration's sample
@@ -50,6 +58,25 @@ class Catalogue:
 
     def __len__(self) -> int:
         return len(self.numbers)
+
+    @property
+    def has_unlisted(self) -> bool:
+        """Whether there is a catalogue, and events have named ids outside it."""
+        return 0 < len(self.rows) < len(self)
+
+    def terms(self) -> Terms:
+        """None are kept until they are asked for."""
+        if self._terms is None:
+            self._terms = Terms()
+            for item_id, row in self.rows.items():
+                self._terms.add(self.add(item_id), row.item)
+        return self._terms
+
+    def broad_categories(self) -> frozenset[str]:
+        if self._broad is None:
+            least, sizes = _BROAD_FROM * len(self.rows), self._category_sizes
+            self._broad = frozenset(name for name, size in sizes.items() if size > least)
+        return self._broad
 
     def item(self, item_id: str) -> Item:
         row = self.rows.get(item_id)
@@ -66,7 +93,12 @@ class Catalogue:
         item = row.item
         if (number := self.numbers.find(item.item_id)) is None:
             number = self._append(item.item_id)
+        self._index(number, self.item(item.item_id), item)
         self.rows[item.item_id] = row
+        self.listed[number], self.prices[number] = (
+            True,
+            np.nan if item.price is None else item.price,
+        )
         self.vectors[number] = (
             unpack(row.vector) if row.vector else id_vector(item.item_id, self.dimension)
         )
@@ -100,7 +132,7 @@ class Catalogue:
             return
         changed = np.fromiter(self._uncalibrated, np.int32)
         self._uncalibrated.clear()
-        if any(self.hashes.item(i) <= self._sampled_up_to and self._is_listed(i) for i in changed):
+        if any(self.hashes.item(i) <= self._sampled_up_to and self.listed[i] for i in changed):
             described = np.flatnonzero(self.described)
             sample = described[np.argsort(self.hashes[described])[:SAMPLE]]
             self._sampled_up_to = self.hashes.item(sample[-1]) if len(sample) == SAMPLE else 2**64
@@ -110,8 +142,13 @@ class Catalogue:
             items = changed[first : first + _CALIBRATED_AT_ONCE]
             self._texts.put(items, self._calibration.vectors(self.vectors[items]))
 
-    def _is_listed(self, item: int) -> bool:
-        return self.numbers.ids[item] in self.rows
+    def _index(self, number: int, earlier: Item, item: Item) -> None:
+        self._category_sizes.subtract(earlier.categories)
+        self._category_sizes.update(item.categories)
+        self._broad = None
+        if self._terms:
+            self._terms.remove(number, earlier)
+            self._terms.add(number, item)
 
     def _label(self, name: str) -> int:
         return self._labels.add(name.casefold()) + 1
@@ -123,9 +160,11 @@ class Catalogue:
             self.vectors = grown(self.vectors, items)
             self.described = grown(self.described, items)
             self.withdrawn = grown(self.withdrawn, items)
+            self.listed = grown(self.listed, items)
+            self.prices = grown(self.prices, items)
             self._brands = grown(self._brands, items)
             self._categories = grown(self._categories, items)
             self._texts = self._texts.with_room_for(items)
-        self.hashes[number] = stable_hash(item_id)
+        self.hashes[number], self.prices[number] = stable_hash(item_id), np.nan
         self._uncalibrated.add(number)
         return number

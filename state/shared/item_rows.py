@@ -28,6 +28,10 @@ COUNTERS = np.dtype(
         ("visitors", "i4"),
         ("ever", "f4"),  # the strengths of its events in sum
         ("against", "f4"),  # dislikes and refunds
+        ("returns", "f4"),  # choices by users who had chosen it before
+        ("gap", "f4"),  # the mean logarithm of the seconds between those
+        ("rated", "f4"),
+        ("margin", "f4"),  # its ratings in sum, each as a multiple of the highest low one
         ("activity", "f4"),  # the mean logarithm of its users' numbers of events
         ("heat", "f4", len(HEAT_PERIODS)),
     ],

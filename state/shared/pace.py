@@ -20,6 +20,9 @@ PACE = np.dtype(
     [
         ("events", "i8"),
         ("items", "i8"),  # that have an event
+        ("returns", "i8"),  # events in which a user chose an item again
+        ("rated", "i8"),
+        ("margin", "f8"),  # as in an item's counters
         ("newest", "f8", _CLOCK_EVENTS),  # timestamps, the latest first
         ("time", "f8"),  # their median, which one stray timestamp cannot move far
         ("mean", "f8"),  # of `time`, over the latest events

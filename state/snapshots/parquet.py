@@ -28,6 +28,7 @@ _TEXT, _TEXTS, _TIME = pa.string(), pa.list_(pa.string()), pa.float64()
 _VECTOR = pa.list_(pa.float32())
 _SOURCE = {"user_id": _TEXT, "event_id": _TEXT, "item_id": _TEXT, "timestamp": _TIME}
 _LINK = {"note_id": _TEXT, "relation": _TEXT, "similarity": pa.float32(), "description": _TEXT}
+_OPINION = {"aspect": _TEXT, "praise": pa.int64(), "complaints": pa.int64()}
 _LEAD = pa.struct(dict.fromkeys(Lead.__struct_fields__, pa.float64()))
 _COLUMNS = {
     Table.ITEMS: {
@@ -40,7 +41,13 @@ _COLUMNS = {
         "version": pa.int64(),
         "vector": _VECTOR,
     },
-    Table.EVENTS: {**_SOURCE, "rating": pa.float64(), "digest": pa.int64(), "kind": _TEXT},
+    Table.EVENTS: {
+        **_SOURCE,
+        "rating": pa.float64(),
+        "digest": pa.int64(),
+        "kind": _TEXT,
+        "opinions": _TEXTS,
+    },
     Table.NOTES: {
         **dict.fromkeys(("id", "owner", "kind"), _TEXT),
         "version": pa.int64(),
@@ -51,6 +58,8 @@ _COLUMNS = {
         **dict.fromkeys(("created_at", "updated_at"), _TIME),
         "links": pa.list_(pa.struct(_LINK)),
         "sources": pa.list_(pa.struct(_SOURCE)),
+        "stance": _TEXT,
+        "opinions": pa.list_(pa.struct(_OPINION)),
         "vector": _VECTOR,
     },
     Table.LINEAGE: dict.fromkeys(("owner", "user_id", "event_id", "note_id"), _TEXT),
@@ -151,7 +160,7 @@ def _column(rows: list[Any], field: pa.Field) -> pa.Array:
     if field.name == "vector":
         bounds = np.cumsum([0, *map(len, values)], dtype=np.int32) // np.int16().nbytes
         return pa.ListArray.from_arrays(bounds, unpack(b"".join(values)))
-    if field.name in ("links", "sources"):
+    if pa.types.is_list(field.type) and pa.types.is_struct(field.type.value_type):
         parts, bounds = [part for own in values for part in own], np.cumsum([0, *map(len, values)])
         members = list(field.type.value_type)
         columns = [pa.array(list(map(attrgetter(m.name), parts)), m.type) for m in members]

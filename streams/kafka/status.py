@@ -14,7 +14,7 @@ STAGED = tuple(stage.source for stage in TOPOLOGY)
 _MEMORY_WORK = (Topic.MEMORY_JOBS, Topic.REFLECTIONS)
 _FEEDS_MEMORY = (
     *(Topic.ITEMS, Topic.ITEMS_BY_ID, Topic.INTERACTIONS, Topic.INTERACTIONS_BY_USER),
-    *_MEMORY_WORK,
+    *(Topic.PREFERENCES, Topic.SAID, *_MEMORY_WORK),
 )
 
 

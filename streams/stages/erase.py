@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from tidemem.operators.erasure.scrub import scrub
 from tidemem.operators.erasure.trace import Trace, trace
 from tidemem.schemas.messages import Erasure
-from tidemem.schemas.tables import ERASER, Forgotten, Table, user_hash
+from tidemem.schemas.tables import ERASER, Forgotten, Origin, Table, user_hash, user_owner
 from tidemem.state.view import View
 from tidemem.streams.stage import Effects, Topic, Worker
 
@@ -32,6 +32,8 @@ def erasure_of(user_id: str, view: View, until: float | None) -> Erasure | None:
         times.append(marker.until)
     if len(steps := view.users.history(user_id)):
         times += [view.shared.stream_time, float(steps["time"][-1])]
+    notes = (*view.memory.of(user_owner(user_id)), *view.memory.removed(user_owner(user_id)))
+    times += [note.updated_at for note in notes if note.origin == Origin.STATED]
     return Erasure(user_hash(user_id), max(times)) if times else None
 
 

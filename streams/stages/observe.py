@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from tidemem.operators.feedback import low_rating_in, meaning
 from tidemem.operators.history import previous_item
 from tidemem.operators.lm.interests import surprise
+from tidemem.operators.notes.opinions import opinions_in
 from tidemem.operators.ranking.examples import examples_of
 from tidemem.schemas.feedback import Effect
 from tidemem.schemas.messages import Evidence, MemoryJob, Query, Reflection
@@ -22,24 +25,28 @@ def observe(batch: Sequence[Interaction], worker: Worker) -> Effects:
     low = low_rating_in(view.shared, settings.feedback, [event.rating for event, _ in new])
     visits: dict[str, list[Event]] = {}  # by user, in event order
     latest: dict[str, str | None] = {}  # by user, the last item that they were for
+    reviewed: set[tuple[str, str]] = set()
     choices = []
     for event, text in new:
         user_id, means = event.user_id, meaning(event.kind, event.rating, low, settings.feedback)
         visits.setdefault(user_id, []).append(event)
-        effects.put(Table.EVENTS, event)
         text = text and text[:_EVIDENCE_CHARACTERS]
         if means.is_for and event.key not in view.events:  # a rival is there already, label and all
             choices.append(event)
-        if means.is_for and has_interests:
+        if has_interests and means.effect != Effect.NOTHING:
             if user_id not in latest:
                 latest[user_id] = previous_item(event, view, low, settings.feedback)
-            for job in _memory_jobs(event, text, latest[user_id]):
+            effect, opinions = Effect.CHOICE if means.is_for else means.effect, opinions_in(text)
+            if opinions and _is_first_review(event, reviewed, view):
+                event = replace(event, opinions=opinions)
+            source = Source(user_id, event.event_id, event.item_id, event.timestamp)
+            evidence = Evidence(source, event.rating, text, effect, opinions)
+            for job in _memory_jobs(evidence, event, latest[user_id] if means.is_for else None):
                 effects.send(Topic.MEMORY_JOBS, job.owner, job)
-            latest[user_id] = event.item_id
-        # A dislike feeds no interest for a model to reword. Other memories read its rating.
-        is_news = means.is_for or (
-            means.effect == Effect.DISLIKE and event.rating and not has_interests
-        )
+            latest[user_id] = event.item_id if means.is_for else latest[user_id]
+        effects.put(Table.EVENTS, event)
+        # A model is shown the rating, and not the kind.
+        is_news = means.is_for or (means.effect == Effect.DISLIKE and event.rating)
         if (
             is_news
             and worker.memory_lm
@@ -68,10 +75,21 @@ def _new_events(batch: Sequence[Interaction], view: View) -> list[tuple[Event, s
     return sorted(new.values(), key=lambda pair: (pair[0].timestamp, pair[0].event_id))
 
 
-def _memory_jobs(event: Event, text: str | None, previous: str | None) -> Iterator[MemoryJob]:
-    """The user learns of the item; the item learns what this user had before it."""
-    source = Source(event.user_id, event.event_id, event.item_id, event.timestamp)
-    yield MemoryJob(user_owner(event.user_id), (Evidence(source, event.rating, text),))
-    if previous is not None and previous != event.item_id:
-        source = Source(event.user_id, event.event_id, previous, event.timestamp)
-        yield MemoryJob(item_owner(event.item_id), (Evidence(source),))
+def _is_first_review(event: Event, reviewed: set[tuple[str, str]], view: View) -> bool:
+    """One user's several reviews of an item are no agreement. `reviewed` is of this batch."""
+    others = (e for e in view.events.of_users([event.user_id]) if e.key != event.key)
+    is_first = (event.user_id, event.item_id) not in reviewed
+    reviewed.add((event.user_id, event.item_id))
+    return is_first and not any(e.opinions and e.item_id == event.item_id for e in others)
+
+
+def _memory_jobs(evidence: Evidence, event: Event, previous: str | None) -> Iterator[MemoryJob]:
+    """The user learns of the item; the item learns what they thought, and had before it."""
+    yield MemoryJob(user_owner(event.user_id), (evidence,))
+    before = None if previous == event.item_id else previous
+    if before or event.opinions:
+        source = Source(event.user_id, event.event_id, before or event.item_id, event.timestamp)
+        piece = Evidence(
+            source, None, None, Effect.CHOICE if before else Effect.NOTHING, event.opinions
+        )
+        yield MemoryJob(item_owner(event.item_id), (piece,))

@@ -10,7 +10,7 @@ from tidemem.operators.lm.interests import absorbed, at_random
 from tidemem.operators.lm.presets import READERS, WRITERS
 from tidemem.operators.lm.prompting.page import Toolkit
 from tidemem.operators.lm.ranking import Graded, Need, by_language_model, by_vector
-from tidemem.operators.ranking.rank import tie_salt
+from tidemem.operators.ranking.pool import tie_salt
 from tidemem.schemas.messages import Edit, MemoryJob, Query, Reflection, Rerank
 from tidemem.schemas.methods import Method
 from tidemem.schemas.tables import user_owner
@@ -122,4 +122,6 @@ def _reordered(asked: Rerank, graded: list[Graded] | None, worker: Worker) -> Re
         items += [replace(item, score=-1.0) for item in first.items[len(graded) :]]
         ranker = worker.settings.method.ranker
     available = [item for item in items if catalogue.item(item.item_id).available]
-    return replace(first, items=tuple(available[: asked.query.k]), ranker=ranker)
+    return replace(
+        first, items=tuple(available[asked.query.offset :][: asked.query.k]), ranker=ranker
+    )

@@ -1,14 +1,20 @@
 """The slow path, and the only writer of notes. It runs at their owner's partition."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+import msgspec
 
 from tidemem.operators.erasure.guards import admitted_job
 from tidemem.operators.linking.link import outdated_by
 from tidemem.operators.notes.drift import drifts
+from tidemem.operators.notes.merge import Revision
 from tidemem.operators.notes.revise import revise
-from tidemem.schemas.messages import MemoryJob
-from tidemem.schemas.tables import Table, item_owner
-from tidemem.streams.stage import Effects, Topic, Worker
+from tidemem.schemas.messages import Envelope, MemoryJob
+from tidemem.schemas.tables import Table, item_owner, owner_id
+from tidemem.schemas.wire import Preference
+from tidemem.state.view import View
+from tidemem.streams.stage import Effects, Send, Topic, Worker
+from tidemem.streams.stages.validate import dead_letter
 
 
 def remember(batch: Sequence[MemoryJob], worker: Worker) -> Effects:
@@ -35,6 +41,17 @@ def remember(batch: Sequence[MemoryJob], worker: Worker) -> Effects:
             effects.put(Table.LINEAGE, row)
         for edit in revision.edits:
             effects.put(Table.EDITS, edit)
+        effects.sends += _unknown_removals(revision, view)
     for drift in drifts(revisions, view, settings):
         effects.send(Topic.DRIFT, drift.user_id, drift)
     return effects
+
+
+def _unknown_removals(revision: Revision, view: View) -> Iterator[Send]:
+    owner = revision.job.owner
+    for statement in filter(lambda said: said.remove, revision.job.statements):
+        known = (*revision.notes, *view.memory.of(owner), *view.memory.removed(owner))
+        if all(note.id != statement.remove for note in known):
+            asked = Preference(owner_id(owner), statement.timestamp, remove=statement.remove)
+            record = Envelope(msgspec.json.encode(asked), asked.user_id.encode(), -1, -1)
+            yield dead_letter(record, Topic.PREFERENCES, "remove names no note of this user")

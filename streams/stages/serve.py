@@ -8,25 +8,34 @@ from tidemem.operators.erasure.guards import admitted_queries
 from tidemem.operators.explain.recommendations import recommendations
 from tidemem.operators.ranking.learn import learn
 from tidemem.operators.ranking.rank import AT_ONCE, rank
-from tidemem.schemas.messages import Example, Query, Rerank
+from tidemem.operators.steering.plain_english import understand
+from tidemem.operators.steering.steer import texts_to_encode
+from tidemem.schemas.messages import Example, Query, Rerank, Said
 from tidemem.schemas.tables import Table
 from tidemem.schemas.wire import Recommendation
 from tidemem.state.vectors import check_dimension
 from tidemem.streams.stage import Effects, Topic, Worker
 from tidemem.streams.stages.reflect import reranked_count
+from tidemem.streams.stages.understand import reads_with_a_model
 
 
 def serve(batch: Sequence[Query], worker: Worker) -> Effects:
     effects = Effects()
     method, forgotten = worker.settings.method, worker.view.forgotten
-    queries = _without_bursts(admitted_queries(batch, forgotten))
+    queries = []
+    for query in _without_bursts(admitted_queries(batch, forgotten)):
+        if query.instruction and not query.understood and reads_with_a_model(worker):
+            said = Said(query.user_id, query.instruction, query=query)
+            effects.send(Topic.SAID, query.user_id, said)
+        else:
+            queries.append(query)
 
     def is_reranked(query: Query) -> bool:
         return method.ranker != "online" and not query.follows_events
 
     def widened(query: Query) -> Query:
-        count = reranked_count(query, method)
-        return replace(query, k=max(query.k, count)) if is_reranked(query) else query
+        count = max(query.offset + query.k, reranked_count(query, method))
+        return replace(query, k=count, offset=0) if is_reranked(query) else query
 
     for query, first in zip(queries, answers(list(map(widened, queries)), worker), strict=True):
         if is_reranked(query) and first.items:
@@ -51,7 +60,14 @@ def _without_bursts(batch: Sequence[Query]) -> list[Query]:
 
 
 def answers(queries: Sequence[Query], worker: Worker) -> list[Recommendation]:
-    texts = list({query.instruction: None for query in queries if query.instruction})
+    """An instruction that no model has read is read by the rules."""
+    queries = [
+        replace(q, understood=understand(q.instruction))
+        if q.instruction and not q.understood
+        else q
+        for q in queries
+    ]
+    texts = list({t: None for q in queries if q.understood for t in texts_to_encode(q.understood)})
     vectors = worker.text_encoder.encode_queries(texts) if texts else ()
     instructions = dict(zip(texts, vectors, strict=True))
     view, settings = worker.view, worker.settings

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
+from tidemem.operators.steering.plain_english import understand
 from tidemem.schemas.errors import RecordError
-from tidemem.schemas.messages import Envelope, Query
+from tidemem.schemas.messages import Envelope, Query, Said
 from tidemem.schemas.names import fold
 from tidemem.schemas.parsing import (
     Fields,
@@ -13,10 +14,11 @@ from tidemem.schemas.parsing import (
     parse_interaction,
     parse_item,
     parse_json_object,
+    parse_preference,
     parse_request,
 )
 from tidemem.schemas.settings import Limits
-from tidemem.schemas.wire import DeadLetter, Interaction, Item, Request
+from tidemem.schemas.wire import DeadLetter, Interaction, Item, Preference, Request, Understood
 from tidemem.streams.stage import Effects, Send, Topic, Worker
 
 _DEAD_LETTER_BYTES = 64 * 1024
@@ -24,23 +26,39 @@ _REQUIRED: dict[type[Struct], set[str]] = {
     Interaction: {"user_id", "item_id", "timestamp"},
     Item: {"item_id"},
     Request: {"request_id", "user_id"},
+    Preference: {"user_id", "timestamp"},
 }
+_PREFERENCE_CHARACTERS = 1000
 
 
 def validate_interactions(batch: Sequence[Envelope], worker: Worker) -> Effects:
-    skew, limits = worker.settings.max_clock_skew_seconds, worker.settings.limits
+    limits = worker.settings.limits
 
     def route(envelope: Envelope) -> Send:
         seen = parse_interaction(_fields(envelope, Interaction, limits))
         _check_ids(seen, limits)
-        if envelope.received_at is not None and seen.timestamp > envelope.received_at + skew:
-            raise RecordError(
-                f"timestamp is more than {skew:.0f} seconds after the record was received; "
-                "check the producer's clock"
-            )
+        _check_clock(seen.timestamp, envelope, worker)
         return Send(Topic.INTERACTIONS_BY_USER, seen.user_id, seen)
 
     return _route_all(batch, Topic.INTERACTIONS, route)
+
+
+def validate_preferences(batch: Sequence[Envelope], worker: Worker) -> Effects:
+    limits = worker.settings.limits
+
+    def route(envelope: Envelope) -> Send:
+        stated = parse_preference(_fields(envelope, Preference, limits))
+        _check_ids(stated, limits)
+        _check_clock(stated.timestamp, envelope, worker)
+        if len(text := stated.text or "") > _PREFERENCE_CHARACTERS:
+            raise RecordError(
+                f"text has {len(text):,} characters; the limit is {_PREFERENCE_CHARACTERS:,}"
+            )
+        if text and understand(text) == Understood():
+            raise RecordError("text names nothing that is wanted or unwanted, and no price")
+        return Send(Topic.SAID, stated.user_id, Said(stated.user_id, text, stated))
+
+    return _route_all(batch, Topic.PREFERENCES, route)
 
 
 def validate_items(batch: Sequence[Envelope], worker: Worker) -> Effects:
@@ -72,8 +90,9 @@ def validate_requests(batch: Sequence[Envelope], worker: Worker) -> Effects:
 def query_for(fields: Fields, limits: Limits | None) -> Query:
     request = parse_request(fields)
     _check_ids(request, limits)
-    if limits and request.k > limits.k:
-        raise RecordError(f"k is {request.k:,}; the limit is {limits.k:,}")
+    for field, count in (("k", request.k), ("offset", request.offset)):
+        if limits and count > limits.k:
+            raise RecordError(f"{field} is {count:,}; the limit is {limits.k:,}")
     return Query(
         request.request_id,
         request.user_id,
@@ -81,6 +100,10 @@ def query_for(fields: Fields, limits: Limits | None) -> Query:
         request.k,
         request.candidates,
         instruction=request.instruction,
+        context=request.items,
+        offset=request.offset,
+        repeats=request.repeats,
+        filter=request.filter,
     )
 
 
@@ -115,7 +138,16 @@ def _respelled(fields: Fields, record: type[Struct]) -> Fields:
     return respelled
 
 
-def _check_ids(record: Interaction | Item | Request, limits: Limits | None) -> None:
+def _check_clock(timestamp: float, envelope: Envelope, worker: Worker) -> None:
+    skew = worker.settings.max_clock_skew_seconds
+    if envelope.received_at is not None and timestamp > envelope.received_at + skew:
+        raise RecordError(
+            f"timestamp is more than {skew:.0f} seconds after the record was received; "
+            "check the producer's clock"
+        )
+
+
+def _check_ids(record: Struct, limits: Limits | None) -> None:
     for field in ("user_id", "item_id", "event_id", "request_id"):
         if limits and (length := len(getattr(record, field, ""))) > limits.id_characters:
             raise RecordError(

@@ -118,7 +118,7 @@ def test_a_recommendation_reads_no_other_users_state():
         column[: len(others)][others] = 0
     for note in list(view.memory.notes.values()):
         if note.owner.startswith("user:") and note.owner != "user:u0":
-            view.memory.remove(note.id)
+            view.memory.remove(*note.key)
     view.events = view.lineage = None
     assert pipeline.ask("u0") == expected
 

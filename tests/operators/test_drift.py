@@ -1,5 +1,8 @@
 """The detector, through the topology."""
 
+import random
+from collections import Counter
+
 import pytest
 from builders import DAY, START, Driver, event, shelf
 
@@ -47,3 +50,31 @@ def test_the_alarm_reaches_the_drift_topic(stack):
     pipeline = shop(lambda items: Driver(items, lambda worker: stack.runtime))
     pipeline.send_daily(TURN[:7])
     assert {(a.user_id, a.trigger) for a in pipeline.runtime.take(Topic.DRIFT)} == {("ann", "6")}
+
+
+def test_switches_are_caught_where_every_item_shares_users_with_every_other():
+    def visit(user, topic, day):
+        return event(user, f"{topic}{rng.randrange(10)}", day + rng.random() / 2)
+
+    rng, topics = random.Random(0), ("tea", "bike", "tent", "yoga")
+    pipeline = Driver(shelf(topics, 10))
+    pipeline.send_daily(
+        [
+            visit(f"u{n}", topics[n % 4] if rng.random() < 0.8 else rng.choice(topics), day)
+            for n in range(160)
+            for day in range(8)
+        ]
+    )
+    pipeline.runtime.take(Topic.DRIFT)
+    pipeline.send_daily(
+        [
+            visit(f"{group}-{n}", topics[(n + (day > 14 and group == "switched")) % 4], day)
+            for group in ("switched", "stayed")
+            for n in range(20)
+            for day in range(8, 20)
+        ]
+    )
+    alarms = pipeline.runtime.take(Topic.DRIFT)
+    groups = Counter(user.partition("-")[0] for user in {alarm.user_id for alarm in alarms})
+    assert (groups["switched"] >= 18, groups["stayed"] <= 2) == (True, True)
+    assert all(alarm.rose and alarm.faded for alarm in alarms)

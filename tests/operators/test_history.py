@@ -27,7 +27,7 @@ def test_a_long_history_is_the_same_whether_or_not_the_view_has_some_of_its_even
             query = Query("", "ann", before, 0, unobserved=unobserved)
             askers = askers_of([query], view, Settings())
             (history,), had = askers.histories, [int(event.item_id) for event in events[:before]]
-            barred = askers.barred[: askers.barred_from[1]].tolist()
+            barred = askers.own["item"][: askers.own_from[1]].tolist()
             assert (history["events"], set(barred)) == (len(had), set(had))
             latest = list(dict.fromkeys(reversed(had)))[:LATEST_ITEMS]
             assert history["items"][: history["count"]].tolist() == latest

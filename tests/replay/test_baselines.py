@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tidemem.inference.encoder import item_vectors
-from tidemem.operators.ranking.rank import top_k
+from tidemem.operators.ranking.pool import top_k
 from tidemem.replay.evaluation.baselines import SCORERS
 from tidemem.replay.evaluation.options import Candidates
 from tidemem.replay.evaluation.past import Past
@@ -54,8 +54,9 @@ def test_scores_follow_the_definitions(past):
         "recent": weights @ alike[own[:3]],
         "star": weights @ (alike + together)[own[:3]] / 2,
     }
-    for name, scorer in SCORERS.items():
-        assert scorer([case_of(past)], past)[0] == pytest.approx(expected[name], abs=0.002), name
+    for name, scores in expected.items():
+        assert SCORERS[name]([case_of(past)], past)[0] == pytest.approx(scores, abs=0.002), name
+    assert set(SCORERS["buy-again"]([case_of(past)], past)[0].argsort()[-len(own) :]) == set(own)
 
 
 @pytest.mark.parametrize("mode", ["uniform:9", "popular:9"])

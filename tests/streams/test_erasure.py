@@ -101,7 +101,7 @@ def test_a_planted_word_is_gone_and_stays_gone(start, tmp_path, name):
     pipeline.calls.clear()
     pipeline.runtime.deliver(pipeline.runtime.delivered)
     pipeline.send(event("eve", "tea0", 10))
-    later = [pipeline.runtime.take(Topic.RECOMMENDATIONS), pipeline.ask("cat"), pipeline.calls]
+    later = [pipeline.runtime.take(Topic.RECOMMENDATIONS), pipeline.ask("eve"), pipeline.calls]
     assert all(later)
     assert in_memory(pipeline.view) == traces(later, bytes_under(tmp_path)) == set()
 
@@ -137,7 +137,8 @@ def test_work_in_flight_brings_nothing_back(start, name, held):
     # Until it has a note, a chosen reflection would go round for as long as its job is held.
     pipeline.runtime.held = (held, Topic.REFLECTIONS) if name == "tidemem" else (held,)
     pipeline.send(event(USER, "tea2", 6, text=WORD), event("dan", "bike0", 7))
-    request = msgspec.json.encode({"request_id": "r", "user_id": "cat"})
+    asked = {"request_id": "r", "user_id": "cat", "candidates": ["tea0", f"only-{USER}"]}
+    request = msgspec.json.encode(asked if held == Topic.RERANKS else asked | {"candidates": None})
     pipeline.publish(Topic.REQUESTS, Envelope(request))
     assert traces(pipeline.runtime.in_flight)
     pipeline.runtime.take(Topic.RECOMMENDATIONS)

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+import numpy as np
 from rich import box
 from rich.table import Column, Table
 
@@ -11,7 +12,7 @@ from tidemem.cli.resources.memory import memory_of
 from tidemem.inference.encoder import SentenceEncoder
 from tidemem.operators.notes.extractive import ExtractiveWriter
 from tidemem.operators.ranking.rank import standing_query
-from tidemem.schemas.wire import Recommendation
+from tidemem.schemas.wire import Recommendation, Understood
 from tidemem.state.view import View
 from tidemem.streams.stage import Worker
 from tidemem.streams.stages.serve import answers
@@ -30,7 +31,25 @@ def run(arguments: Namespace) -> None:
         show_json(recommendation)
         return
     heading = plain(f"For {arguments.user}, as of {day(recommendation.as_of)}", "bold")
+    if understood := recommendation.understood:
+        heading += plain(f"\nUnderstood: {_worded(understood)}", "not bold")
+        if (
+            understood.has_prices
+            and np.isnan(memory.view.catalogue.prices[: len(memory.view.catalogue)]).all()
+        ):
+            warn(["No item has a price, so the bounds on price changed nothing."])
     show(heading, "", _table(recommendation, memory.view), "", authorship(memory.writer))
+
+
+def _worded(understood: Understood) -> str:
+    parts = {
+        "wants": ", ".join(understood.wanted) or None,
+        "not": ", ".join(understood.unwanted) or None,
+        "costing at least": understood.min_price,
+        "costing at most": understood.max_price,
+    }
+    found = (f"{name} {value}" for name, value in parts.items() if value is not None)
+    return "; ".join(found) or "nothing to steer by"
 
 
 def _table(recommendation: Recommendation, view: View) -> Table:

@@ -21,6 +21,11 @@ def add_flags(command: ArgumentParser) -> None:
         type=checked(moment),
         help="Unix time or ISO 8601 (default: the last 20%% of events)",
     )
+    add(
+        "--score-repeats",
+        action="store_true",
+        help="offer and score the items that a user has had too, beside a buy-again baseline",
+    )
     scoring.systems(add, SYSTEMS)
     memory.settings(command)
     lm.experiment(command)

@@ -48,6 +48,8 @@ def run(arguments: Namespace) -> None:
 def show_ending(done: Replay, out: Path | None) -> None:
     if done.options.slices:
         show_slices(done.results)
+    else:
+        show_slices(done.results, ("feedback", "repeat"))
     if out:
         show("", plain(f"Saved to {out}. Draw it:"))
         show(command_line("report", out, "--html", f"{out}.html"))

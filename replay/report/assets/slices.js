@@ -4,6 +4,9 @@ const SLICINGS = new Map([
   ["drift", ["By natural drift", "How far the halves of the user's history differ."]],
   ["activity", ["By user activity", "How many items the user had before."]],
   ["item_age", ["By item age", "The time since the item's first event."]],
+  ["feedback", ["By rating", "On events that were rated low, a lower score is better."]],
+  ["kind", ["By kind of event", "The commonest kinds."]],
+  ["repeat", ["By repeat", "Whether the user had the item before."]],
 ]);
 
 function slicesSection({ run, metric }) {

@@ -1,0 +1,36 @@
+"""Features of an item that the user has had or looked at: whether they will come back to it."""
+
+import numpy as np
+
+from tidemem.operators.ranking.columns import Column
+from tidemem.operators.retrieval.own_items import return_rate
+from tidemem.state.arrays import Ints, Record, Records
+from tidemem.state.kernels import kernel
+from tidemem.state.vectors import Floats
+
+
+@kernel
+def own_items(
+    rows: Floats, slots: Ints, owns: Records, history: Record, counted: Records, pace: Record
+) -> None:
+    """An item has row `slots[item] - 1`, or none if that is zero."""
+    choices = repeats = 0
+    for own in owns:
+        choices, repeats = choices + own["choices"], repeats + max(own["choices"] - 1, 0)
+    for own in owns:
+        if not slots[own["item"]]:
+            continue
+        row, counters = rows[slots[own["item"]] - 1], counted[own["item"]]
+        row[Column.OWN_INTEREST], row[Column.OWN_SHARE] = own["interest"], own["share"]
+        row[Column.OWN_SINCE] = max(history["now"] - own["time"], 0) / history["period"]
+        row[Column.USER_RETURNS] = repeats / (choices + 1)
+        if not own["choices"]:
+            continue
+        row[Column.HAD], row[Column.HAD_AGAIN] = 1, own["choices"] - 1
+        row[Column.ITEM_RETURNS] = return_rate(counters, pace)
+        # The usual gap is the user's own, with the item's as one more.
+        gaps = own["choices"] - 1 + (counters["returns"] > 0)
+        spanned = own["last_chosen"] - own["first_chosen"]
+        spanned += np.exp(counters["gap"]) * (counters["returns"] > 0)
+        if gaps:
+            row[Column.DUE] = max(history["now"] - own["last_chosen"], 0) * gaps / (spanned + 1)

@@ -1,0 +1,108 @@
+"""What kinds, ratings and reviews do to lists and notes."""
+
+import random
+
+import pytest
+from builders import Driver, event, shelf, tasteful_log
+
+from tidemem.schemas.tables import NoteKind, Origin, Stance
+
+
+def once_each(users=36):
+    topics = ("tea", "bike", "tent")
+    return [
+        event(f"u{user}", f"{topics[user % 3]}{n}", day + user / 100, rating=5)
+        for user in range(users)
+        for day, n in enumerate(random.Random(user).sample(range(12), 5))
+    ]
+
+
+@pytest.fixture
+def shop():
+    shop = Driver(shelf(each=12))
+    shop.send_daily(once_each())
+    return shop
+
+
+def shown(shop, user, **more):
+    return [item.item_id for item in shop.ask(user, **more).items]
+
+
+def texts(shop, owner):
+    return sorted(note.text for note in shop.view.memory.of(owner))
+
+
+def test_one_star_reviews_do_not_raise_an_item(shop):
+    shop.publish("items", {"item_id": "collar", "title": "tea tea collar", "categories": ["tea"]})
+    before = shown(shop, "u0", k=100).index("collar")
+    shop.send(*(event(f"u{3 * n}", "collar", 6, rating=1) for n in range(1, 12)))
+    assert shown(shop, "u0", k=100).index("collar") > before
+    assert "collar" not in shown(shop, "u3", k=100)
+
+
+def test_an_item_that_was_viewed_and_carted_is_offered_until_it_is_bought(shop):
+    shop.send(event("ann", "tent0", 6, kind="view"), event("ann", "tent0", 6.1, kind="cart"))
+    first = shop.ask("ann").items[0]
+    assert (first.item_id, first.reason[:25]) == ("tent0", "You showed interest in it")
+    assert "tent0" not in shown(shop, "ann", k=100, repeats=False)
+    shop.send(event("ann", "tent0", 6.2, kind="purchase"))
+    assert "tent0" not in shown(shop, "ann", k=100)
+
+
+def test_with_no_repeats_in_the_log_none_is_offered(shop):
+    had = {row["item_id"] for row in once_each() if row["user_id"] == "u0"}
+    assert had.isdisjoint(shown(shop, "u0", k=100))
+
+
+def test_an_impression_changes_nothing(shop):
+    before = shop.ask("u0").items
+    shop.send(*(event(f"u{n}", "yoga0", 4, kind="impression") for n in range(1, 20)))
+    assert shop.ask("u0").items == before
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_a_refund_takes_its_item_out_of_the_notes(together):
+    shop = Driver(shelf())
+    rows = [event("ann", "tent0", 0), event("ann", "tea0", 1), event("ann", "tea1", 2)]
+    rows += [event("ann", "tea1", 3, kind="refund"), event("ann", "tent0", 4, kind="refund")]
+    (shop.send_daily, lambda rows: shop.send(*rows))[together](rows)
+    assert texts(shop, "user:ann") == ["Into tea, such as tea tea no0"]
+    assert {"tea1", "tent0"}.isdisjoint(shown(shop, "ann", k=100))
+
+
+def test_a_low_rating_forms_an_aversion_that_says_what_was_wrong(shop):
+    shop.send(event("ann", "tea0", 6, rating=1, text="Awful taste. My secret recipe is ruined"))
+    (note,) = shop.view.memory.of("user:ann")
+    assert (note.kind, note.stance, note.origin) == (
+        NoteKind.AVERSION,
+        Stance.AVOIDS,
+        Origin.REVIEW,
+    )
+    assert note.text == "Has disliked tea, such as tea tea no0. Complains of taste"
+    assert not any("tea" in item.reason for item in shop.ask("ann").items)
+
+
+def test_an_items_note_says_what_several_reviewers_agree_on_until_they_are_forgotten():
+    def agreed():
+        return [text for text in texts(shop, "item:tea0") if text.startswith("Reviewers")]
+
+    shop = Driver(shelf())
+    shop.send(*(event("ann", "tea0", day, text="great scent, so overpriced") for day in range(4)))
+    assert agreed() == ["Reviewers agree on nothing yet"]
+    shop.send(*(event(user, "tea0", 5, text="The smell is lovely") for user in ("bob", "cat")))
+    assert agreed() == ["Reviewers praise its scent"]
+    shop.forget("ann")
+    assert (agreed(), "price" in repr(shop.view.memory.notes)) == (
+        ["Reviewers agree on nothing yet"],
+        False,
+    )
+    shop.forget("bob")
+    shop.forget("cat")
+    assert agreed() == []
+
+
+def test_a_note_is_named_for_what_tells_its_items_apart():
+    items = [row | {"categories": [*row["categories"], "Shopping"]} for row in shelf()]
+    shop = Driver(items)
+    shop.send_daily(tasteful_log(6))
+    assert not any("Shopping" in note.text for note in shop.view.memory.notes.values())
