@@ -8,14 +8,14 @@ import llguidance.hf
 import torch
 import transformers
 from llguidance import LLMatcher
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
-from transformers.masking_utils import sdpa_mask
 
+from tidemem.inference.backends.cpu_tuning import fastest_type, tune
+from tidemem.inference.backends.decoding import Decoding
 from tidemem.inference.backends.in_process import Tokenizer, cannot_load, name_of
 from tidemem.inference.lm import Meter, Prompt, Reply, logprobs_reply
 from tidemem.schemas.errors import InputError
 
-_BATCH = 16
+_BATCH = 32
 # Without this, a small model can pad with whitespace until it is cut off.
 _JSON_STYLE: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
@@ -32,20 +32,17 @@ class Transformers:
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
         try:
             tokenizers: Any = transformers.AutoTokenizer
-            self._tokenizer = tokenizers.from_pretrained(model, padding_side="left")
+            self._tokenizer = tokenizers.from_pretrained(model)
             self._model: Any = transformers.AutoModelForCausalLM.from_pretrained(
-                model, dtype="auto" if self._device == "cuda" else _fastest_on_this_cpu()
+                model, dtype="auto" if self._device == "cuda" else fastest_type()
             )
         except Exception as error:  # the hub, the loaders and torch share no base class
             raise cannot_load(model, error) from error
         if not self._tokenizer.chat_template:
             raise InputError(f"{model} has no chat template; choose an instruction-tuned model")
         self._model.to(self._device)
-        if self._device == "cpu" and self._model.config._attn_implementation == "sdpa":
-            transformers.AttentionInterface.register("grouped", _grouped_attention)
-            transformers.AttentionMaskInterface.register("grouped", sdpa_mask)
-            self._model.set_attn_implementation("grouped")
-        self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
+        if self._device == "cpu":
+            tune(self._model)
         self._vocabulary = llguidance.hf.from_tokenizer(self._tokenizer)
         window = getattr(self._model.config, "max_position_embeddings", None) or 2**31
         self._prompts = Tokenizer(self._tokenizer, window)
@@ -69,7 +66,8 @@ class Transformers:
                 with self._busy, torch.inference_mode():
                     reply = self._weigh(*found)
                 yield {at: reply}
-        to_write.sort(key=lambda entry: len(entry[1]))  # like lengths need less padding
+        # Second tries begin otherwise than first ones, and like lengths need less padding.
+        to_write.sort(key=lambda entry: (len(prompts[entry[0]].messages), len(entry[1])))
         for first in range(0, len(to_write), _BATCH):
             if batch := {
                 at: t for at, t in to_write[first : first + _BATCH] if meters[at].charge()
@@ -98,28 +96,14 @@ class Transformers:
 
     def _generate(self, prompts: Sequence[Prompt], inputs: list[list[int]]) -> list[Reply]:
         writers = [_Writer(prompt, self._vocabulary) for prompt in prompts]
-        padded = self._tokenizer.pad({"input_ids": inputs}, return_tensors="pt")
-        tokens, mask = (padded[name].to(self._device) for name in ("input_ids", "attention_mask"))
-        cache, active = None, writers
+        decoding, active = Decoding(self._model, inputs), writers
         while True:
-            step = self._model(
-                input_ids=tokens,
-                attention_mask=mask,
-                position_ids=(mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :],
-                past_key_values=cache,
-                use_cache=True,
-                logits_to_keep=1,
-            )
-            for writer, logits in zip(active, step.logits[:, -1].float().cpu(), strict=True):
+            for writer, logits in zip(active, decoding.logits, strict=True):
                 writer.write(logits)
-            if not (rows := [row for row, writer in enumerate(active) if not writer.is_done]):
+            going_on = {row: w.tokens[-1] for row, w in enumerate(active) if not w.is_done}
+            if not going_on:
                 break
-            cache = step.past_key_values
-            if len(rows) < len(active):
-                cache.reorder_cache(torch.tensor(rows, device=self._device))
-                active, mask = [active[row] for row in rows], mask[rows]
-            tokens = torch.tensor([writer.tokens[-1:] for writer in active], device=self._device)
-            mask = torch.cat((mask, torch.ones_like(tokens)), 1)
+            active = [active[row] for row in decoding.advance(going_on)]
         return [
             Reply(
                 self._tokenizer.decode(writer.tokens, skip_special_tokens=True),
@@ -155,22 +139,3 @@ class _Writer:
             token = int(logits.argmax())
         self.matcher.consume_token(token)
         self.tokens.append(token)
-
-
-def _fastest_on_this_cpu() -> torch.dtype:
-    """bfloat16 is twice as fast where the CPU has it, and far slower where it is emulated."""
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
-
-
-def _grouped_attention(
-    module: Any, query: Any, key: Any, value: Any, mask: Any, **options: Any
-) -> tuple[torch.Tensor, None]:
-    """Attend as transformers does, but for one new token, without a copy of the keys per head."""
-    rows, heads, new, width = query.shape
-    if new > 1 or options.get("position_bias") is not None:
-        return sdpa_attention_forward(module, query, key, value, mask, **options)
-    grouped = query.reshape(rows, key.shape[1], -1, width)
-    mixed = torch.nn.functional.scaled_dot_product_attention(
-        grouped, key, value, attn_mask=mask, scale=options.get("scaling")
-    )
-    return mixed.reshape(rows, 1, heads, -1), None
