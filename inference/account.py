@@ -23,6 +23,7 @@ class Usage(Struct):
     invalid: int = 0  # replies
     failures: int = 0  # questions given up, with no valid reply
     over_budget: int = 0  # questions not asked
+    ungrounded: int = 0  # parts dropped from valid replies
 
 
 class Ledger(Protocol):

@@ -16,8 +16,9 @@ from tidemem.inference.lm import (
     Prompt,
     Question,
     Reply,
+    UngroundedError,
 )
-from tidemem.inference.replies import read_reply
+from tidemem.inference.replies import read_grounded
 from tidemem.inference.reply_cache import ReplyCache
 from tidemem.inference.standing import Standing
 from tidemem.inference.tries import Tries, corrected, stand_in
@@ -76,10 +77,14 @@ class Asker:
         batch: Batch = {}
         for at, question in enumerate(questions):
             key = self._cache.key(question.prompt)
-            tries = batch.setdefault(key, Tries(question, self._standing.thinking_tokens))
+            tries = batch.setdefault(key, self._tries(question))
             tries.positions.append(at)
             tries.users.update(question.users)
         return batch
+
+    def _tries(self, question: Question, left: int = 2) -> Tries:
+        standing = self._standing
+        return Tries(question, standing.thinking_tokens, not standing.copies_examples, left)
 
     def _cached(self, batch: Batch) -> dict[bytes, Reply]:
         """The valid replies in the cache. After an invalid one, its retry's may be stored too."""
@@ -144,6 +149,7 @@ class Asker:
             self._account.publish()
 
     def _take(self, tries: Tries, reply: Reply, paid: Reservation | None) -> None:
+        had_example = paid is not None and len(tries.prompt.messages) > 2
         tries.take(reply, paid.sent if paid else 0)
         standing, purpose = self._standing, tries.question.prompt.purpose
         with self._account.lock:
@@ -151,12 +157,22 @@ class Asker:
             if paid:
                 usage.prompt_tokens += reply.prompt_tokens
                 usage.completion_tokens += reply.completion_tokens
+            if had_example:
+                self._count_example(is_copy=isinstance(tries.fault, CopiedExampleError))
             if tries.answer is None:
                 usage.invalid += 1
                 self._account.last_fault = f"{purpose}: {tries.fault or 'it was cut off'}"
             else:
                 usage.cached += len(tries.positions) - bool(paid)
+                usage.ungrounded += tries.ungrounded
                 standing.thinking_tokens = max(standing.thinking_tokens, tries.thinking_tokens)
+
+    def _count_example(self, *, is_copy: bool) -> None:
+        standing, was_known = self._standing, self._standing.copies_examples
+        standing.examples_shown += 1
+        standing.examples_copied += is_copy
+        if self._account.keeps_work and standing.copies_examples and not was_known:
+            log.warning("%s copies the prompts' examples, so they are left out", self.name)
 
     def _count_unanswered(self, batch: Collection[Tries]) -> None:
         with self._account.lock:
@@ -176,7 +192,7 @@ class Asker:
         """Whether its last reply could mean that the model answers no question."""
         if tries.answer is not None or not (tries.last and tries.fault):
             return False
-        is_garbled = not isinstance(tries.fault, CopiedExampleError)
+        is_garbled = not isinstance(tries.fault, UngroundedError)
         return bool(tries.last.refusal) or (is_garbled and self._account.keeps_work)
 
     def _end_outage(self) -> None:
@@ -193,7 +209,8 @@ class Asker:
 
     def _test(self, prompt: Prompt) -> None:
         """Raise unless the model can answer this prompt, which holds no user's data."""
-        tries = Tries(Question(prompt), self._standing.thinking_tokens, left=1, positions=[0])
+        tries = self._tries(Question(prompt), left=1)
+        tries.positions.append(0)
         try:
             while tries.left and (meter := self._account.reserve([tries.prompt])[0]):
                 meter.may_retry = False
@@ -240,7 +257,7 @@ class Examiner(Asker):
 
 def _fault_in(reply: Reply, question: Question) -> BadReplyError | None:
     try:
-        read_reply(reply, question)
+        read_grounded(reply, question)
     except BadReplyError as fault:
         return fault
     return None

@@ -14,6 +14,12 @@ _MOST_TRIED = 20
 _THOUGHTS = re.compile(r"\A.*</think>", re.DOTALL)  # the template may have opened the tag
 
 
+def read_grounded(reply: Reply, question: Question) -> tuple[Json, int]:
+    """What is left of a reply that its evidence supports, and how many parts were dropped."""
+    answer = read_reply(reply, question)
+    return answer, question.ground(answer) if question.ground else 0
+
+
 def read_reply(reply: Reply, question: Question) -> Json:
     if reply.refusal:
         raise BadReplyError(f"the server refused the prompt: {reply.refusal}")

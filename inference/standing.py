@@ -8,6 +8,7 @@ from tidemem.schemas.methods import Scoring
 
 _FIRST_PAUSE_SECONDS = 1.0
 _LONGEST_PAUSE_SECONDS = 60.0
+_LEAST_COPIES, _LEAST_COPIED_SHARE = 3, 0.25
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,14 @@ class Standing:
     scoring: Scoring = "scores"
     thinking_tokens: int = 0  # added to every prompt's cap
     outage: Outage | None = None
+    examples_shown: int = 0
+    examples_copied: int = 0
+
+    @property
+    def copies_examples(self) -> bool:
+        """Whether so many first tries are wasted that prompts should go without an example."""
+        least = max(_LEAST_COPIES, _LEAST_COPIED_SHARE * self.examples_shown)
+        return self.examples_copied >= least
 
     def suspend(self, cause: str, test: Prompt | None) -> Outage:
         """Begin an outage, or lengthen its pause."""

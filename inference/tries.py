@@ -13,7 +13,7 @@ from tidemem.inference.lm import (
     Reply,
     as_text,
 )
-from tidemem.inference.replies import read_reply
+from tidemem.inference.replies import read_grounded
 
 _THINKING_TOKENS = (2048, 8192, 32_768)
 
@@ -22,6 +22,7 @@ _THINKING_TOKENS = (2048, 8192, 32_768)
 class Tries:
     question: Question
     thinking_tokens: int
+    shows_example: bool = True
     left: int = 2
     positions: list[int] = field(default_factory=list)  # of the questions that it answers
     users: set[str] = field(default_factory=set)
@@ -29,12 +30,14 @@ class Tries:
     last: Reply | None = None
     total: Reply = field(default_factory=lambda: Reply("", calls=0))  # with the cost of every try
     answer: Json | None = None
+    ungrounded: int = 0  # parts dropped from the answer
 
     @property
     def prompt(self) -> Prompt:
         prompt = self.question.prompt
         if prompt.asks_for_logprobs:
             return prompt
+        prompt = prompt if self.shows_example else _without_example(prompt)
         prompt = corrected(prompt, self.fault) if self.fault else prompt
         return replace(prompt, max_tokens=prompt.max_tokens + self.thinking_tokens)
 
@@ -48,7 +51,8 @@ class Tries:
             calls=self.total.calls + calls,
         )
         try:
-            self.answer, self.left = read_reply(reply, self.question), 0
+            self.answer, self.ungrounded = read_grounded(reply, self.question)
+            self.left = 0
         except BadReplyError as fault:
             more = next((room for room in _THINKING_TOKENS if room > self.thinking_tokens), None)
             if reply.cut_off and reply.thought and more:
@@ -60,14 +64,19 @@ class Tries:
 def corrected(prompt: Prompt, fault: BadReplyError) -> Prompt:
     """The prompt of a second try. The same prompt would get the same reply."""
     *fixed, last = prompt.messages
-    if isinstance(fault, CopiedExampleError):
-        return replace(prompt, messages=(fixed[0], last))
+    if isinstance(fault, CopiedExampleError) and len(fixed) > 1:
+        return _without_example(prompt)
     remark = f"\n\nYour last reply was not used: {as_text(str(fault))}. Reply with the JSON alone."
     return replace(
         prompt,
         messages=(*fixed, last | {"content": last["content"] + remark}),
         max_tokens=prompt.max_tokens * 3 // 2,
     )
+
+
+def _without_example(prompt: Prompt) -> Prompt:
+    *fixed, last = prompt.messages
+    return replace(prompt, messages=(*fixed[:1], last))
 
 
 def stand_in(prompt: Prompt) -> Prompt:

@@ -29,6 +29,7 @@ class Method(Struct, frozen=True, forbid_unknown_fields=True):
     note_characters: Annotated[int, Meta(ge=40, le=2000)] = 300
     shortlist: Positive = 20  # reranked, when a request names no candidates
     single_summary: bool = False  # one note per owner, in place of atomic notes or atoms
+    grounded: bool = True  # drop what a model writes that shares no word with its evidence
 
     # tidemem
     calls_per_event: Share = 0.1

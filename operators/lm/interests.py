@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from tidemem.inference.lm import Json
 from tidemem.operators.lm.prompting import shapes
 from tidemem.operators.lm.prompting.edits import edit, embedded, notes_of, show_choices
+from tidemem.operators.lm.prompting.grounding import Grounds
 from tidemem.operators.lm.prompting.page import Line, Page, Toolkit, line_of, title_of
 from tidemem.operators.lm.ranking import Briefing, Need, latest_items
 from tidemem.schemas.hashing import stable_hash
@@ -17,6 +18,8 @@ from tidemem.schemas.methods import Method
 from tidemem.schemas.tables import Event, Note, NoteKind, user_owner
 from tidemem.state.vectors import stack
 from tidemem.state.view import View
+
+INTEREST_GROUNDS = Grounds(dict.fromkeys(("text", "keywords"), ("Items", "Chosen")), ("text",))
 
 _REMEMBERED = 1000
 _MOST_SAVED_CALLS = 64
@@ -97,7 +100,9 @@ def write(causes: Sequence[Reflection], kit: Toolkit) -> list[Edit]:
         page.add("Chosen at the same time, for other interests", others)
         asked.append((cause, page, note))
     schema = interest_schema(kit.method)
-    questions = [page.question("interest", schema) for _, page, _ in asked]
+    questions = [
+        page.question("interest", schema, grounds=INTEREST_GROUNDS) for _, page, _ in asked
+    ]
     edits: dict[int, Edit] = {}
     for replies in kit.lm.answers(questions):  # encoded while the model writes the rest
         reworded = [_reworded(*asked[at], reply) for at, reply in replies.items()]

@@ -1,6 +1,5 @@
 """Questions with known answers, put to each model before a run spends anything on it."""
 
-import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,7 +11,7 @@ from tidemem.inference.account import Account
 from tidemem.inference.asking import BudgetSpentError
 from tidemem.inference.lm import LmUnavailableError
 from tidemem.inference.models import Model, Models
-from tidemem.operators.lm.interests import interest_schema
+from tidemem.operators.lm.interests import INTEREST_GROUNDS, interest_schema
 from tidemem.operators.lm.logprobs import Ballot, Candidate
 from tidemem.operators.lm.prompting.page import Line, Page
 from tidemem.operators.lm.ranking import RATINGS, grade
@@ -102,16 +101,14 @@ def check_models(
 def _check_writing(model: Model, settings: Settings, account: Account) -> None:
     """Pass a model at its first valid note that names something of the items that it was shown."""
     built_in = replace(settings, prompts={})  # a user's prompt may ask for another language
-    fault = ""
     for history in list(_HISTORIES.values())[:2]:
         page = Page(built_in)
         page.add("Items", history)
-        question = page.question("interest", interest_schema(settings.method))
-        (reply,) = model.examiner(account).ask([question])
-        if reply and _words(" ".join([reply["text"], *reply["keywords"]])) & _words(str(history)):
+        schema = interest_schema(settings.method)
+        question = page.question("interest", schema, grounds=INTEREST_GROUNDS)
+        if model.examiner(account).ask([question]) != [None]:
             return
-        fault = f"it wrote {reply['text']!r} of {history[0]!r}" if reply else account.last_fault
-    raise LmUnavailableError(f"{_where(model)} cannot write a note: {fault}. {_CURE}")
+    raise LmUnavailableError(f"{_where(model)} cannot write a note: {account.last_fault}. {_CURE}")
 
 
 def _choose_scoring(
@@ -161,10 +158,6 @@ def _check_judging(model: Model, settings: Settings, account: Account) -> None:
             "it rated a false one as highly as a true one" if true and false else account.last_fault
         )
         raise LmUnavailableError(f"{_where(model)} cannot judge reasons: {fault}. {_CURE}")
-
-
-def _words(text: str) -> set[str]:
-    return set(re.findall(r"[a-z]{3,}", text.lower()))
 
 
 def _where(model: Model) -> str:

@@ -178,15 +178,17 @@ def test_with_the_model_down_requests_are_answered_and_work_waits(start):
 def test_memrec_synthesizes_from_neighbours_memories_and_never_sees_a_candidate(start):
     def script(call):
         if call.purpose == "propagate":
-            return call.sensible() | {"user_memory": "brews daily"}
+            return call.sensible() | {"user_memory": "brews tea daily"}
         return None
 
     pipeline = start("memrec", script=script)
     pipeline.ask("ann", candidates=["yoga0"])
     synthesis, ranking = pipeline.backend.calls[-2:]
-    assert any("user who had" in n and "brews daily" in n for n in synthesis.labelled("n").values())
+    assert any(
+        "user who had" in n and "brews tea daily" in n for n in synthesis.labelled("n").values()
+    )
     assert "yoga" not in synthesis.data
-    assert "brews daily" not in ranking.data
+    assert "brews tea daily" not in ranking.data
     assert not re.search("ann|bob", synthesis.data + ranking.data)
 
 
@@ -194,16 +196,18 @@ def test_memrec_adds_to_a_neighbour_and_its_next_rewrite_takes_that_in(start):
     def script(call):
         users = [label for label, text in call.labelled("n").items() if "user who" in text]
         if call.purpose == "propagate" and users:
-            return call.sensible() | {"neighbor_updates": [{"id": users[0], "update": "a remark"}]}
+            return call.sensible() | {
+                "neighbor_updates": [{"id": users[0], "update": "a tea remark"}]
+            }
         return None
 
     pipeline = start("memrec", script=script)
     assert [(n.kind, n.text) for n in notes(pipeline, "user:bob")] == [
-        (NoteKind.INCREMENT, "a remark"),
+        (NoteKind.INCREMENT, "a tea remark"),
         (NoteKind.SUMMARY, "tea"),
     ]
     pipeline.send(event("bob", "tea4", 9))
-    assert "a remark" in pipeline.backend.asked("propagate")[-1].data
+    assert "a tea remark" in pipeline.backend.asked("propagate")[-1].data
     assert [n.kind for n in notes(pipeline, "user:bob")] == [NoteKind.SUMMARY]
     assert any(
         "bob" in row.users for row in pipeline.view.edits.values() if row.owner == "user:ann"

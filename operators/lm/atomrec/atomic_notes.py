@@ -17,6 +17,7 @@ from tidemem.operators.lm.prompting.edits import (
     show_choices,
     sources_of,
 )
+from tidemem.operators.lm.prompting.grounding import Grounds
 from tidemem.operators.lm.prompting.page import Line, Page, Toolkit, line_of
 from tidemem.operators.lm.ranking import latest_items
 from tidemem.operators.notes.extractive import shorten
@@ -33,6 +34,10 @@ MOST_EVOLVED = 3
 _RELATIONS = (Relation.SHARED_TOPIC, Relation.ADVANCES_INTENT, Relation.CHANGES_TASTE)
 _HISTORY_ITEMS = 3
 _REMARK_CHARACTERS = 80
+_OF_NEW_NOTES = Grounds(
+    {"user": (), "item": ("Chosen", "About it", "Earlier item summary")}, needed=("user", "item")
+)
+_OF_REVISIONS = Grounds({"updates": ()})
 
 
 @dataclass(slots=True)
@@ -84,7 +89,9 @@ def _construct(causes: Sequence[Reflection], kit: Toolkit) -> list[tuple[Reflect
             if earlier := view.memory.notes.get(note_id):
                 page.add_notes(f"Earlier {side} summary", [earlier])
     schema = shapes.record(user=note, item=note)
-    replies = kit.lm.ask([page.question("construct", schema) for page in pages])
+    replies = kit.lm.ask(
+        [page.question("construct", schema, grounds=_OF_NEW_NOTES) for page in pages]
+    )
     return [
         (
             cause,
@@ -99,6 +106,7 @@ def _construct(causes: Sequence[Reflection], kit: Toolkit) -> list[tuple[Reflect
         for cause, page, reply in zip(causes, pages, replies, strict=True)
         if reply
         for side, (owner, note_id) in targets(cause).items()
+        if reply[side]
     ]
 
 
@@ -144,7 +152,7 @@ def _judge_links(new: Sequence[_New], pages: Sequence[Page], kit: Toolkit) -> No
                 relation=shapes.one_of(relation.value for relation in _RELATIONS),
                 description=shapes.text(_REMARK_CHARACTERS),
             )
-            schema = shapes.record(links=shapes.several(entry, MOST_LINKS))
+            schema = shapes.record(links=shapes.several(entry, min(MOST_LINKS, len(offered))))
             asked.append((note, page, offered, page.question("link", schema)))
     replies = kit.lm.ask([question for *_, question in asked])
     for (note, _, offered, _), reply in zip(asked, replies, strict=True):
@@ -168,7 +176,8 @@ def _evolve(new: Sequence[_New], kit: Toolkit) -> list[Edit]:
         if offered := page.offer("Older notes", older[: 2 * MOST_EVOLVED], "n"):
             update = shapes.record(id=shapes.one_of(offered), **_field_shapes(kit.method))
             schema = shapes.record(updates=shapes.several(update, min(len(offered), MOST_EVOLVED)))
-            asked.append((note, page, offered, page.question("evolve", schema)))
+            question = page.question("evolve", schema, grounds=_OF_REVISIONS)
+            asked.append((note, page, offered, question))
     replies = kit.lm.ask([question for *_, question in asked])
     return [
         edit(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tidemem.operators.lm.prompting import shapes
 from tidemem.operators.lm.prompting.edits import notes_of
+from tidemem.operators.lm.prompting.grounding import Grounds
 from tidemem.operators.lm.prompting.page import Line, Page, Toolkit, line_of
 from tidemem.operators.lm.ranking import Briefing, Need, latest_items
 from tidemem.operators.notes.extractive import shorten
@@ -17,6 +18,7 @@ MOST_STATEMENTS = 4
 
 _QUERY_NOTES = 3
 _OWN_NOTES = 5
+_OF_STATEMENTS = Grounds({"evidence": ()})
 
 
 def nearest_notes(queries: Floats, count: int, view: View) -> list[list[tuple[Note, float]]]:
@@ -53,8 +55,9 @@ def brief(needs: Sequence[Need], kit: Toolkit) -> list[Briefing | None]:
             entry = shapes.record(
                 statement=shapes.text(STATEMENT_CHARACTERS), path=shapes.one_of(offered)
             )
-            evidence = shapes.several(entry, MOST_STATEMENTS, least=1)
-            questions[at] = page.question("condense", shapes.record(evidence=evidence))
+            evidence = shapes.several(entry, min(MOST_STATEMENTS, len(offered)), least=1)
+            schema = shapes.record(evidence=evidence)
+            questions[at] = page.question("condense", schema, grounds=_OF_STATEMENTS)
     replies = dict(zip(questions, kit.lm.ask(list(questions.values())), strict=True))
 
     briefings: list[Briefing | None] = []

@@ -15,6 +15,7 @@ from tidemem.operators.lm.prompting.edits import (
     show_choices,
     sources_of,
 )
+from tidemem.operators.lm.prompting.grounding import Grounds
 from tidemem.operators.lm.prompting.page import SNIPPET_CHARACTERS, Line, Page, Toolkit, line_of
 from tidemem.operators.lm.ranking import Briefing, Need
 from tidemem.operators.notes.extractive import shorten
@@ -30,6 +31,15 @@ FACET_CHARACTERS = 80
 _FACETS_PROPAGATED = 5
 _SUPPORTERS = 4
 _NEIGHBOR_TITLES = 3
+_OF_FACETS = Grounds({"facets": ()}, needed=("facets",))
+_OF_REWRITES = Grounds(
+    {
+        "user_memory": ("Chosen", "User memory", "Tastes"),
+        "item_memory": ("Chosen", "Item memory"),
+        "neighbor_updates": (),
+    },
+    needed=("user_memory", "item_memory"),
+)
 
 
 def brief(needs: Sequence[Need], kit: Toolkit) -> list[Briefing | None]:
@@ -54,8 +64,11 @@ def write(causes: Sequence[Reflection], kit: Toolkit) -> list[Edit]:
         if reply is None:
             continue
         event = cause.event
-        edits.append(rewrite(cause, page, user_owner(event.user_id), reply["user_memory"]))
-        edits.append(rewrite(cause, page, item_owner(event.item_id), reply["item_memory"]))
+        texts = {
+            user_owner(event.user_id): reply["user_memory"],
+            item_owner(event.item_id): reply["item_memory"],
+        }
+        edits += [rewrite(cause, page, owner, text) for owner, text in texts.items() if text]
         for update in shapes.first_for_each(reply.get("neighbor_updates", ())):
             owner = neighbors[update["id"]]
             target = (owner, edit_id(cause, owner), NoteKind.INCREMENT, "increment")
@@ -95,7 +108,8 @@ def _synthesize(histories: Sequence[History], kit: Toolkit) -> list[Briefing | N
             )
         if offered or page.notes:  # of a newcomer there is nothing to synthesize
             facets = shapes.several(shapes.record(**facet), kit.method.facets, least=1)
-            questions[at] = page.question("synthesize", shapes.record(facets=facets))
+            schema = shapes.record(facets=facets)
+            questions[at] = page.question("synthesize", schema, grounds=_OF_FACETS)
     replies = dict(zip(questions, kit.lm.ask(list(questions.values())), strict=True))
     return [_facets(replies.get(at, {"facets": []}), page) for at, page in enumerate(pages)]
 
@@ -139,7 +153,8 @@ def _propagation(
     if offered:
         update = shapes.record(id=shapes.one_of(offered), update=shapes.text(size // 2))
         parts["neighbor_updates"] = shapes.several(update, len(offered))
-    return cause, page, offered, page.question("propagate", shapes.record(**parts))
+    question = page.question("propagate", shapes.record(**parts), grounds=_OF_REWRITES)
+    return cause, page, offered, question
 
 
 def _neighbors(history: History, kit: Toolkit) -> list[Line[str]]:

@@ -7,13 +7,10 @@ from functools import lru_cache
 from typing import Any
 
 from tidemem.inference.lm import CopiedExampleError, Json
+from tidemem.operators.lm.prompting.stems import stems
 from tidemem.schemas.prompts import Template
 
 _LEAST_SCORES, _LEAST_VALUES = 3, 8  # fewer agree by chance
-_STEM_LETTERS = 4  # "camp", "camping" and "campers" are one word
-# Words that any note may use.
-_COMMONPLACE = """likes wants buys bought owners users that their they this with from while also
-    after then part adds goes your and for the who its not"""
 
 
 def refuse_a_copy(reply: Json, schema: Json, template: Template, data: str) -> None:
@@ -27,11 +24,11 @@ def refuse_a_copy(reply: Json, schema: Json, template: Template, data: str) -> N
         raise CopiedExampleError("it repeated the scores of the worked example")
     if len(example) >= _LEAST_VALUES and tuple(_leaves(reply, None)) == example:
         raise CopiedExampleError("it repeated the worked example")
-    evidence = _stems(data)
-    for stems in (_stems(leaf) for leaf in written if isinstance(leaf, str)):
-        copied = len(stems & example_words - evidence)
-        is_mostly_copied = copied > 1 and 2 * copied >= len(stems)
-        if is_mostly_copied or (copied and len(stems) > 1 and not stems & evidence):
+    evidence = stems(data)
+    for words in (stems(leaf) for leaf in written if isinstance(leaf, str)):
+        copied = len(words & example_words - evidence)
+        is_mostly_copied = copied > 1 and 2 * copied >= len(words)
+        if is_mostly_copied or (copied and len(words) > 1 and not words & evidence):
             raise CopiedExampleError("it repeated the words of the worked example")
 
 
@@ -44,7 +41,7 @@ def _example(template: Template) -> tuple[tuple[object, ...], frozenset[str]]:
         leaves = [template.reply]
     texts = [leaf for leaf in leaves if isinstance(leaf, str)]
     told = " ".join([*re.findall(r'"(.*)"', template.example), *texts])
-    return tuple(leaves), _stems(told) - _stems(f"{template.task} {template.cue}")
+    return tuple(leaves), stems(told) - stems(f"{template.task} {template.cue}")
 
 
 def _leaves(value: Any, schema: Json | None) -> Iterator[object]:
@@ -57,8 +54,3 @@ def _leaves(value: Any, schema: Json | None) -> Iterator[object]:
             yield from _leaves(entry, schema and schema["items"])
     elif not (schema and "enum" in schema):
         yield value
-
-
-def _stems(text: str) -> frozenset[str]:
-    words = set(re.findall(r"[^\W\d]{3,}", text.casefold())).difference(_COMMONPLACE.split())
-    return frozenset(word[:_STEM_LETTERS] for word in words)

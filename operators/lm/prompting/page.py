@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeVar
 
 from tidemem.inference.encoder import Encoder
@@ -15,6 +16,7 @@ from tidemem.inference.lm import (
     as_text,
 )
 from tidemem.operators.lm.prompting.copying import refuse_a_copy
+from tidemem.operators.lm.prompting.grounding import Grounds, ground
 from tidemem.operators.lm.prompting.shapes import logprobs, longest
 from tidemem.operators.notes.extractive import shorten
 from tidemem.schemas.methods import Method
@@ -72,6 +74,7 @@ class Page:
         self._room = settings.method.context_tokens * CHARACTERS_PER_TOKEN
         self._sections: list[str] = []
         self._ending: list[str] = []
+        self._evidence: dict[str, str] = {}  # what is shown under each heading
 
     def add(self, heading: str, texts: Iterable[str | None]) -> None:
         self.offer(heading, (Line(text, None) for text in texts if text))
@@ -96,6 +99,7 @@ class Page:
                 self._room -= cost
                 shown.append(row)
                 offered[name] = line.subject
+                self._evidence[heading] = f"{self._evidence.get(heading, '')} {line.text}"
                 self._draw_on(line.notes, line.users)
         if shown:
             (self._ending if last else self._sections).append("\n".join([f"{heading}:", *shown]))
@@ -106,7 +110,11 @@ class Page:
         self._draw_on(earlier.notes.values(), earlier.users)
 
     def question(
-        self, purpose: str, schema: Json, check: Callable[[Json], None] | None = None
+        self,
+        purpose: str,
+        schema: Json,
+        check: Callable[[Json], None] | None = None,
+        grounds: Grounds | None = None,
     ) -> Question:
         template = self._template(purpose)
         messages = self._messages(template, GUARD)
@@ -120,7 +128,10 @@ class Page:
                 check(reply)
 
         prompt = Prompt(purpose, messages, schema, most_tokens, temperature, seed)
-        return Question(prompt, self._owners(), check_all)
+        grounding = None
+        if grounds and self._settings.method.grounded:
+            grounding = partial(ground, grounds=grounds, shown=self._evidence)
+        return Question(prompt, self._owners(), check_all, grounding)
 
     def likelihood_of(self, texts: Sequence[str]) -> Question:
         """Ask for the log-probability of each text as the next line of this page."""

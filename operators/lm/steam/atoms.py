@@ -17,6 +17,7 @@ from tidemem.operators.lm.prompting.edits import (
     show_choices,
     sources_of,
 )
+from tidemem.operators.lm.prompting.grounding import Grounds
 from tidemem.operators.lm.prompting.page import Line, Page, Toolkit, line_of, title_of
 from tidemem.operators.lm.ranking import Briefing, Graded, Need, by_language_model
 from tidemem.operators.lm.steam.communities import build_communities
@@ -31,6 +32,7 @@ _HINTS = 8
 _NEW = "new"
 _DRAWS = 20
 _PROFILE_CHARACTERS = 600
+_OF_ATOMS = Grounds({"content": ("Chosen", "Interests")}, needed=("content",))
 
 
 def brief(needs: Sequence[Need], kit: Toolkit) -> list[Briefing | None]:
@@ -52,7 +54,7 @@ def write(causes: Sequence[Reflection], kit: Toolkit) -> list[Edit]:
         schema = shapes.record(
             content=shapes.text(kit.method.note_characters), interest=shapes.one_of(choices)
         )
-        questions.append(page.question("reflect", schema))
+        questions.append(page.question("reflect", schema, grounds=_OF_ATOMS))
     changed = []
     for (cause, page, offered), reply in zip(asked, kit.lm.ask(questions), strict=True):
         if reply:
@@ -95,8 +97,8 @@ def _reflection(
     page = Page(kit.settings, event.user_id)
     show_choices(page, [cause], view)
     expected = title_of(view.catalogue.item(prediction[0].item_id))
-    is_right = prediction[0].item_id == event.item_id
-    page.add("Our prediction", ["Right" if is_right else f"Wrong: we expected {expected}"])
+    outcome = "Right" if prediction[0].item_id == event.item_id else "Wrong"
+    page.add("Our prediction", [f"{outcome}: we expected {expected}"])
     atoms = notes_of(view, user_owner(event.user_id), NoteKind.ATOM)
     if method.single_summary:
         overlapping = atoms[:1]

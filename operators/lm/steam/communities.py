@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tidemem.operators.lm.prompting import shapes
 from tidemem.operators.lm.prompting.edits import edit, embedded
+from tidemem.operators.lm.prompting.grounding import Grounds
 from tidemem.operators.lm.prompting.page import SNIPPET_CHARACTERS, Line, Page, Toolkit
 from tidemem.operators.notes.extractive import shorten
 from tidemem.schemas.hashing import stable_id
@@ -15,6 +16,7 @@ from tidemem.state.vectors import stack
 
 _HOPS = 2
 _SEARCHED = 32  # enough to see past a user's own atoms
+_OF_SUMMARIES = Grounds({"summary": ()}, needed=("summary",))
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +77,8 @@ def build_communities(
         page.offer("Interests", map(_line, known.values()))
         asked.append((cause, page, center, known, list(atoms.prototypes(members))))
     schema = shapes.record(summary=shapes.text(kit.method.note_characters))
-    replies = kit.lm.ask([page.question("summarize", schema) for _, page, *_ in asked])
+    pages = (page for _, page, *_ in asked)
+    replies = kit.lm.ask([p.question("summarize", schema, grounds=_OF_SUMMARIES) for p in pages])
 
     written = {_prototype_id(center) for _, _, center, *_ in asked}
     for (cause, page, center, known, earlier), reply in zip(asked, replies, strict=True):
