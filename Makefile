@@ -3,12 +3,15 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 MEM0 := runs/mem0/.installed
 
-.PHONY: install demo live test unit lint schemas bench
+.PHONY: install demo serve live test unit lint schemas bench
 
 install: $(INSTALLED)
 
 demo: $(INSTALLED)
 	$(BIN)/tidemem demo
+
+serve: $(INSTALLED)
+	$(BIN)/tidemem serve --demo
 
 live: $(INSTALLED)
 	$(BIN)/python scripts/broker.py -- $(BIN)/tidemem demo --kafka {}
@@ -24,7 +27,7 @@ lint: $(INSTALLED)
 	scripts/lint
 
 schemas: $(INSTALLED)
-	for topic in interactions items requests preferences recommendations drift dead-letters; do \
+	for topic in interactions items requests preferences recommendations drift dead-letters openapi; do \
 		$(BIN)/tidemem schema $$topic > docs/schemas/$$topic.json; done
 
 # ONLY="ingestion scaling" runs just those of benchmarks/speed/.

@@ -1,11 +1,13 @@
 """A synthetic shop for the demo: invented goods, and customers whose hobbies change."""
 
+import itertools
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from tidemem.schemas.settings import DAY
 from tidemem.schemas.wire import Interaction, Item
@@ -14,6 +16,7 @@ SHOWCASE_USER = "customer-001"
 
 _OPENING_DAY = 1_735_689_600  # 2025-01-01
 _DAYS = 180
+_ARRIVAL_DAYS = 160
 _CUSTOMERS = 500
 
 # Each hobby's goods, in the order that people tend to buy them.
@@ -60,6 +63,27 @@ def write_shop(folder: Path, seed: int = 0, customers: int = _CUSTOMERS) -> tupl
     return log_path, items_path
 
 
+def endless_shop(opening: float, seconds_a_day: float) -> tuple[list[Item], Iterator[Interaction]]:
+    """The items, and events in time order without end, as new customers keep coming."""
+    rng = random.Random(0)
+    shelves = {hobby: _stock(hobby, rng) for hobby in _HOBBIES}
+
+    def events() -> Iterator[Interaction]:
+        waiting: list[Interaction] = []
+        for season in itertools.count():
+            begins = opening + season * _ARRIVAL_DAYS * seconds_a_day
+            for number in range(season * _CUSTOMERS, (season + 1) * _CUSTOMERS):
+                for event in _customer(number + 1, shelves, rng):
+                    days = (event.timestamp - _OPENING_DAY) / DAY
+                    waiting.append(replace(event, timestamp=begins + days * seconds_a_day))
+            waiting.sort(key=lambda event: -event.timestamp)
+            while waiting and waiting[-1].timestamp < begins + _ARRIVAL_DAYS * seconds_a_day:
+                yield waiting.pop()
+
+    items = [item for aisle in shelves.values() for shelf in aisle for item in shelf.items]
+    return items, events()
+
+
 def _stock(hobby: str, rng: random.Random) -> list[_Shelf]:
     def item(good: str, brand: str) -> Item:
         item_id = f"{brand} {good}".lower().replace(" ", "-")
@@ -83,7 +107,7 @@ def _customer(
         for shelf in shelves[hobby][: rng.randint(3, 7)]
         if rng.random() < 0.85
     ]
-    day = 100.0 if user_id == SHOWCASE_USER else rng.uniform(0, _DAYS - 20)
+    day = 100.0 if user_id == SHOWCASE_USER else rng.uniform(0, _ARRIVAL_DAYS)
     for order, shelf in enumerate(wanted):
         if day >= _DAYS:
             return

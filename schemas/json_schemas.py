@@ -65,6 +65,9 @@ class Item(Struct):
         Annotated[float, Meta(ge=0)] | str | None,
         Meta(description="A number, or text such as $12.99 or Free. Other text means none."),
     ] = None
+    partial: Annotated[
+        bool | None, Meta(description="True changes only the fields that this record gives.")
+    ] = False
 
 
 class Filter(Struct, forbid_unknown_fields=True):

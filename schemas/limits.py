@@ -6,6 +6,9 @@ NESTING = 1024  # orjson's own limit
 TEXT_CHARACTERS = 1_000_000
 KIND_CHARACTERS = 64
 
+BODY_BYTES = MIB  # of a request over HTTP
+BODY_RECORDS = 1000
+
 ROW_CHARACTERS = 8 * MIB
 ROW_VALUES = 200_000  # more than a record on a topic can hold
 FILE_ID_CHARACTERS = 4096

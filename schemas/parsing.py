@@ -10,6 +10,8 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
+from msgspec.structs import replace
+
 from tidemem.schemas.dates import date_readings, parse_date
 from tidemem.schemas.errors import NoIdError, RecordError
 from tidemem.schemas.hashing import stable_id
@@ -88,6 +90,19 @@ def parse_item(fields: Fields) -> Item:
         None if _is_no_id(updated_at) else parse_time(updated_at, "updated_at"),
         _price(fields.get("price")),
     )
+
+
+def parse_item_record(fields: Fields) -> Item:
+    """An item from a topic. With `partial`, the fields that it leaves out stay as they are."""
+    item = parse_item(fields)
+    if not parse_flag(fields.get("partial"), "partial"):
+        return item
+    known = Item.__struct_fields__
+    # Here a misspelt field or a bad price would change nothing, or wipe the price, unnoticed.
+    if unknown := [field for field in fields if field not in known]:
+        raise RecordError(f"there is no field {unknown[0][:80]!r}; choose from {', '.join(known)}")
+    parse_price(fields.get("price"))
+    return replace(item, partial=tuple(field for field in fields if field != "partial"))
 
 
 def _price(value: object) -> float | None:

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
 
 SCHEMA_VERSION = 1
 DEFAULT_K = 10
@@ -28,6 +29,7 @@ class Item(Struct, frozen=True, gc=False, omit_defaults=True):
     available: bool = True
     updated_at: float | None = None
     price: float | None = None
+    partial: tuple[str, ...] = ()  # the fields that a partial record gives; never stored
 
     @property
     def has_metadata(self) -> bool:
@@ -41,6 +43,15 @@ class Item(Struct, frozen=True, gc=False, omit_defaults=True):
         if self.updated_at is None or earlier.updated_at is None:
             return True
         return self.updated_at >= earlier.updated_at
+
+    def applied_to(self, earlier: "Item | None") -> "Item":
+        """The item as it stands after this record."""
+        earlier = earlier or Item(self.item_id)
+        if not self.replaces(earlier):
+            return earlier
+        if self.partial:
+            return replace(earlier, **{field: getattr(self, field) for field in self.partial})
+        return self
 
 
 class Filter(Struct, frozen=True, omit_defaults=True):

@@ -77,3 +77,4 @@ TOPOLOGY = (
         relieves=(Topic.INTERACTIONS_BY_USER, Topic.MEMORY_JOBS),
     ),
 )
+STAGE_OF = {stage.source: stage for stage in TOPOLOGY}

@@ -10,6 +10,7 @@ import time
 import urllib.error
 import urllib.request
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -34,16 +35,58 @@ def eventually(found):
     return value
 
 
-class WorkerProcess:
-    def __init__(self, flags, folder, environment, real_encoder, data):
+class Calls:
+    """Of the routes at `url`."""
+
+    def call(self, method, path, body=None, **headers):
+        """The status and the answer, which must be JSON."""
+        if body is not None:
+            headers = {"Content-Type": "application/json"} | headers
+        is_raw = body is None or isinstance(body, bytes | Iterator)
+        response = self._open(method, path, body if is_raw else json.dumps(body).encode(), headers)
+        assert response.headers["Content-Type"].startswith("application/json")
+        return response.status, json.load(response)
+
+    def post(self, path, body):
+        status, answer = self.call("POST", path, body)
+        assert status in (200, 202), answer
+        return answer
+
+    def get(self, path, **headers):
+        return self._open("GET", path, None, headers)
+
+    def json(self, path):
+        return json.load(self.get(path))
+
+    def listed(self, path):
+        return [item["item_id"] for item in self.json(path)["items"]]
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.get("/metrics").read().decode())
+        samples = (sample for family in families for sample in family.samples)
+        return sum(s.value for s in samples if (s.name, s.labels) == (f"tidemem_{name}", labels))
+
+    def _open(self, method, path, data, headers):
+        request = urllib.request.Request(self.url + path, data, headers, method=method)
+        try:
+            return _DIRECT.open(request, timeout=PATIENCE_SECONDS)
+        except urllib.error.HTTPError as refusal:
+            return refusal
+
+
+class WorkerProcess(Calls):
+    def __init__(self, flags, folder, environment, real_encoder, data, command="worker"):
         folder.mkdir()
         self.data = data or folder / "data"
         self._log = folder / "log"
-        program = ["-m", "tidemem.cli", "worker"] if real_encoder else [_WORKER]
+        program = ["-m", "tidemem.cli", command] if real_encoder else [_WORKER, command]
+        flags = (*_QUICK[command], "--port=0", "--stop-with-stdin", *flags)
+        if "--demo" not in flags:
+            flags = (f"--data-dir={self.data}", *flags)
         inherited = {name: value for name, value in os.environ.items() if name != "TIDEMEM_CACHE"}
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                [sys.executable, *program, f"--data-dir={self.data}", *_QUICK, *map(str, flags)],
+                [sys.executable, *program, *map(str, flags)],
                 stdin=subprocess.PIPE,
                 stderr=log,
                 env=inherited | {"OMP_NUM_THREADS": "1"} | environment,
@@ -57,21 +100,9 @@ class WorkerProcess:
         self._logged("Ready")
         return self
 
-    def get(self, path, **headers):
-        port = self._logged(r"HTTP on \S+:(\d+)")[1]
-        request = urllib.request.Request(f"http://127.0.0.1:{port}{path}", headers=headers)
-        try:
-            return _DIRECT.open(request, timeout=PATIENCE_SECONDS)
-        except urllib.error.HTTPError as refusal:
-            return refusal
-
-    def json(self, path):
-        return json.load(self.get(path))
-
-    def metric(self, name, **labels):
-        families = text_string_to_metric_families(self.get("/metrics").read().decode())
-        samples = (sample for family in families for sample in family.samples)
-        return sum(s.value for s in samples if (s.name, s.labels) == (f"tidemem_{name}", labels))
+    @property
+    def url(self):
+        return "http://127.0.0.1:" + self._logged(r"HTTP on \S+:(\d+)")[1]
 
     def exit_code(self):
         return self.process.wait(PATIENCE_SECONDS)
@@ -89,7 +120,7 @@ class WorkerProcess:
 
 
 _WORKER = Path(__file__).with_name("worker_process.py")
-_QUICK = ("--port=0", "--linger=0", "--session-timeout=6", "--stop-with-stdin")
+_QUICK = {"worker": ("--linger=0", "--session-timeout=6"), "serve": ()}
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 

@@ -1,4 +1,4 @@
-"""`tidemem worker` with the fake encoder, and a fault if the environment names one.
+"""`tidemem worker` or `serve` with the fake encoder, and a fault if the environment names one.
 
 FAULT is `TOPIC:MOMENT`, and strikes the first batch of that stage. While the file WRITER_STALL
 exists, the writer waits.
@@ -13,6 +13,7 @@ from pathlib import Path
 
 from fakes import WordEncoder
 
+import tidemem.cli.commands.serve.run
 import tidemem.cli.commands.worker.run
 from tidemem.cli.main import main
 from tidemem.operators.notes.extractive import ExtractiveWriter
@@ -58,8 +59,8 @@ def encoder(name, prompts=None):
 
 
 if __name__ == "__main__":
-    tidemem.cli.commands.worker.run.SentenceEncoder = encoder
-    tidemem.cli.commands.worker.run.ExtractiveWriter = StallingWriter
+    for command in (tidemem.cli.commands.worker.run, tidemem.cli.commands.serve.run):
+        command.SentenceEncoder, command.ExtractiveWriter = encoder, StallingWriter
     if fault := os.environ.get("FAULT"):
         plant(*fault.split(":"))
-    sys.exit(main(["worker", *sys.argv[1:]]))
+    sys.exit(main(sys.argv[1:]))

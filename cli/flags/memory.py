@@ -1,6 +1,7 @@
 """The flags that set up a new memory, or name one to read."""
 
 from argparse import ArgumentParser
+from collections.abc import Callable
 from pathlib import Path
 
 from tidemem.cli.flags import kafka, output
@@ -15,7 +16,6 @@ def settings(command: ArgumentParser) -> None:
     add(
         "--rules",
         metavar="NAME|FILE",
-        default=BUILT_IN[0],
         help=f"pruning rules: a TOML file, or one of {', '.join(BUILT_IN)} (default: generic)",
     )
     add(
@@ -24,6 +24,11 @@ def settings(command: ArgumentParser) -> None:
         default=DEFAULT_ENCODER,
         help="a sentence-transformers model or folder (default: %(default)s)",
     )
+    settings_file(add)
+
+
+def settings_file(add: Callable[..., object]) -> None:
+    add("--settings", metavar="FILE[#NAME]", help="settings as TOML, or one named table of them")
 
 
 def user(command: ArgumentParser, *, live: bool) -> None:

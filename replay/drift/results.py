@@ -55,3 +55,13 @@ class DriftResults(Struct, frozen=True):
     planted_events: int
     systems: dict[str, Recovery]
     detector: Detection | None  # null without the tidemem system
+
+
+class Experiment(Struct, frozen=True):
+    """A live experiment as it stands, for the console."""
+
+    scenario: str
+    lead: str  # the system that the others are measured against
+    scored: int
+    has_ended: bool
+    drift: DriftResults | None  # null until both groups have had events

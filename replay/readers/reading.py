@@ -9,7 +9,7 @@ from pathlib import Path
 from tidemem.schemas.dates import ORDERS
 from tidemem.schemas.wire import Interaction, Item
 
-ITEM_FIELDS = Item.__struct_fields__
+ITEM_FIELDS = tuple(field for field in Item.__struct_fields__ if field != "partial")
 DESCRIBING = tuple(field for field in ITEM_FIELDS if field not in ("item_id", "updated_at"))
 # A log's other columns may change what a row means, or describe its item.
 LOG_FIELDS = (*Interaction.__struct_fields__, "label", "quantity", "thumb", *DESCRIBING)

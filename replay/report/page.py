@@ -20,7 +20,7 @@ from tidemem.replay.report.runs import Run
 _SCRIPTS = (
     *("elements", "formats", "systems", "charts", "plots"),
     *("overview", "summary", "drift", "accuracy", "slices", "spend"),
-    *("timeline", "explorer", "details", "main"),
+    *("entries", "timeline", "explorer", "details", "main"),
 )
 _STYLES = ("page", "explorer")
 
@@ -33,13 +33,22 @@ def page(runs: Sequence[Run], comparison: Comparison, explorer: Explorer | None)
         "comparison": comparison,
         "explorer": explorer,
     }
+    return assembled("report", data, _SCRIPTS, _STYLES, connects_to="'none'")
+
+
+def assembled(
+    kind: str, data: object, scripts: Sequence[str], styles: Sequence[str], *, connects_to: str
+) -> str:
+    """One page of those assets. Its policy lets it call only `connects_to`."""
     # Read as a file: importing Plotly would gain nothing.
     plotly = (files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8")
-    script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
+    script = "\n".join(_asset(f"{name}.js") for name in scripts)
     return Template(_asset("page.html")).substitute(
         # With no `<`, no text can close the element that holds it.
         data=msgspec.json.encode(data).decode().replace("<", "\\u003c"),
-        style="\n".join(_asset(f"{name}.css") for name in _STYLES),
+        style="\n".join(_asset(f"{name}.css") for name in styles),
+        kind=kind,
+        connects_to=connects_to,
         plotly=plotly,
         script=script,
         allowed_scripts=" ".join(map(_policy_hash, (plotly, script))),

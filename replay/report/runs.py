@@ -109,6 +109,8 @@ def _read_results(folder: Path) -> tuple[Results, Recipe]:
     path = folder / "run.json"
     try:
         fields = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
+        if "backup" in fields:
+            raise InputError(f"{folder} is a backup, which holds a memory and no results")
         fields = {key: value for key, value in fields.items() if value or key not in _OPTIONAL}
         results, recipe = msgspec.convert(fields, Results), msgspec.convert(fields, Recipe)
     except (OSError, msgspec.MsgspecError) as error:

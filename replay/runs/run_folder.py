@@ -6,6 +6,7 @@ import platform
 import secrets
 import shutil
 import tempfile
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from tidemem.replay.runs.saved_run import FORMAT_VERSION
 from tidemem.schemas.errors import InputError, writing_to
 from tidemem.schemas.tables import Table
 from tidemem.state.snapshots.parquet import DERIVED, save_snapshot
+from tidemem.state.view import View
 
 _CONTENTS = {"run.json", "ranks.parquet", "memory"}
 _UNFINISHED = "unfinished.json"
@@ -51,16 +53,32 @@ def check_destination(folder: Path, *, replace: bool) -> None:
 
 
 def save_run(folder: Path, done: Replay, dataset: Dataset, *, replace: bool = False) -> None:
+    inputs = {"log": _input(dataset.log_report), "items": _input(dataset.items_report)}
+    recipe = {"options": done.options, "settings": done.settings, "inputs": inputs}
+    fields = msgspec.structs.asdict(done.results) | recipe
+    write_run(folder, fields, ranks_table(done.outcome), done.view, replace=replace)
+
+
+def write_run(
+    folder: Path,
+    fields: Mapping[str, object],
+    ranks: pa.Table | None,
+    view: View | None,
+    *,
+    replace: bool,
+) -> None:
+    """`fields` go into run.json, beside the versions."""
     target = folder.resolve()
     partial = target.with_name(f".{target.name}.partial-{secrets.token_hex(4)}")
     with writing_to(folder):
         try:
             _remove_abandoned(target)
             partial.mkdir(parents=True)
-            pq.write_table(ranks_table(done.outcome), partial / "ranks.parquet", compression="zstd")
-            if done.view:
-                save_snapshot(done.view, partial / "memory")
-            manifest = msgspec.json.encode(_manifest(done, dataset))
+            ranks = _RANKS.empty_table() if ranks is None else ranks
+            pq.write_table(ranks, partial / "ranks.parquet", compression="zstd")
+            if view:
+                save_snapshot(view, partial / "memory")
+            manifest = msgspec.json.encode(_manifest(fields))
             # Until it has this name, nothing takes the folder for a run.
             (unfinished := partial / _UNFINISHED).write_bytes(msgspec.json.format(manifest) + b"\n")
             _flush(partial)
@@ -98,13 +116,10 @@ def _holds_only_a_run(folder: Path) -> bool:
     return {"run.json", "ranks.parquet"} <= names <= _CONTENTS and in_memory <= _MEMORY_FILES
 
 
-def _manifest(done: Replay, dataset: Dataset) -> dict[str, object]:
+def _manifest(fields: Mapping[str, object]) -> dict[str, object]:
     return {
         "format_version": FORMAT_VERSION,
-        **msgspec.structs.asdict(done.results),
-        "options": done.options,
-        "settings": done.settings,
-        "inputs": {"log": _input(dataset.log_report), "items": _input(dataset.items_report)},
+        **fields,
         "versions": {
             **{name: version(name) for name in _LIBRARIES},
             "faiss": faiss.__version__,  # from either of two distributions

@@ -84,9 +84,13 @@ def open_rows(folder: Path, progress: Progress = silent) -> SavedRows:
         return (Write(table, row.key, row) for row in rows)
 
     counts = {table: sum(1 for _ in writes(table)) for table in Table}
-    fingerprint = hashlib.sha256((folder / "run.json").read_bytes()).hexdigest()
     every = (write for table in Table for write in writes(table))
-    return SavedRows(every, counts, settings, summary.dimension, fingerprint)
+    return SavedRows(every, counts, settings, summary.dimension, fingerprint_of(folder))
+
+
+def fingerprint_of(folder: Path) -> str:
+    read_run_manifest(folder)
+    return hashlib.sha256((folder / "run.json").read_bytes()).hexdigest()
 
 
 def read_run_manifest(folder: Path) -> RunManifest:

@@ -1,9 +1,8 @@
 """What a shadow reports: as one record, and to Prometheus."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import Any
 
-from aiohttp import web
 from msgspec.structs import asdict, replace
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -48,22 +47,13 @@ def results_of(shadow: Shadow, feed: Feed, source: Onlooker, standings: Standing
 
 
 class ShadowNode(Collector):
-    """A shadow behind a worker's routes: the same probes and guard, and nothing on any user."""
-
-    rebuilt = True
+    """A shadow behind a worker's probes."""
 
     def __init__(self, results: Callable[[], ShadowResults]) -> None:
         self._results = results
         self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)
         self._registry.register(self)
-
-    @property
-    def worker(self) -> NoReturn:
-        raise web.HTTPNotFound
-
-    async def read(self, work: Callable[[], object]) -> NoReturn:
-        raise web.HTTPNotFound
 
     async def unready(self) -> str | None:
         results = self._results()

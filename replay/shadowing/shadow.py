@@ -49,8 +49,9 @@ class Shadow:
         self.counts.items += len(items)
         if in_backlog:
             for item in items:
-                if item.replaces(self._backlog_items.get(item.item_id, item)):
-                    self._backlog_items[item.item_id] = item
+                earlier = self._backlog_items.get(item.item_id)
+                earlier = earlier or self.systems.past.catalogue.item(item.item_id)
+                self._backlog_items[item.item_id] = item.applied_to(earlier)
             items = [replace(item, available=True) for item in items]
         self.systems.describe(items)
 

@@ -74,10 +74,14 @@ class SideBySide:
             absorb(runtime.view(), runtime.worker.settings)
 
     def describe(self, items: Sequence[Item]) -> None:
+        latest: dict[str, Item] = {}
+        for item in items:
+            earlier = latest.get(item.item_id) or self.past.catalogue.item(item.item_id)
+            latest[item.item_id] = item.applied_to(earlier)
+        items = list(latest.values())
         vectors = item_vectors(items, self._encoder) if self._encoder else [b""] * len(items)
         for item, vector in zip(items, vectors, strict=True):
-            if item.replaces(self.past.catalogue.item(item.item_id)):
-                self._put(CatalogueItem(item, 1, vector))
+            self._put(CatalogueItem(item, 1, vector))
         for runtime in self.runtimes.values():
             _run(runtime, Topic.ITEMS_BY_ID, ((item.item_id, item) for item in items))
 

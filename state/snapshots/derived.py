@@ -12,7 +12,7 @@ from tidemem.state.owned.users import NEIGHBOR, NOBODY
 from tidemem.state.shared.item_rows import COUNTERS, ROOM, VISITOR, ItemRows, Tie
 from tidemem.state.shared.keywords import WORDS_PER_ITEM, Keywords
 from tidemem.state.shared.pace import PACE
-from tidemem.state.snapshots.frames import Frames
+from tidemem.state.snapshots.frames import FrameReader
 from tidemem.state.view import View
 
 _LAYOUT = stable_hash(*map(str, (1, COUNTERS, VISITOR, NEIGHBOR, PACE, ROOM, list(Tie))))
@@ -46,7 +46,7 @@ def derived_frames(view: View) -> Iterator[object]:
         yield array.reshape(-1).view(np.uint8).data
 
 
-def restore_derived(view: View, frames: Frames) -> bool:
+def restore_derived(view: View, frames: FrameReader) -> bool:
     """Give it to a view that has the same rows, or some of them. False if it has another layout.
 
     The view may have numbered its items and users in another order.

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 import msgspec
 import xxhash
@@ -34,6 +34,11 @@ def write_frames(path: Path, values: Iterable[object]) -> None:
 def partial_of(path: Path) -> Path:
     """Only a `kill -9` leaves it behind."""
     return path.with_name(f"{path.name}-partial")
+
+
+class FrameReader(Protocol):
+    def read(self, type_: Any) -> Any:
+        """The next value."""
 
 
 class Frames:

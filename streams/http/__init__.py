@@ -1,1 +1,1 @@
-"""A worker's routes and metrics."""
+"""The routes and metrics of `serve` and of every worker."""

@@ -1,6 +1,9 @@
-"""What a worker reports to Prometheus."""
+"""What `serve` or a worker reports to Prometheus."""
 
-from collections.abc import Iterator
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 
 from prometheus_client import (
     CollectorRegistry,
@@ -8,13 +11,22 @@ from prometheus_client import (
     Gauge,
     Histogram,
     ProcessCollector,
+    generate_latest,
 )
-from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from tidemem.inference.account import Account, Usage
 from tidemem.inference.models import Models
+from tidemem.schemas.messages import Query
+from tidemem.schemas.settings import Settings
 from tidemem.state.view import View
+from tidemem.streams.http.activity import Activity
+from tidemem.streams.lag import Lag, memory_backlog, memory_staleness
+from tidemem.streams.stage import Send, Topic
+
+_REFUSAL_SECONDS = 300
+_HTTP_SECONDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 1, 5, 30)
 
 
 class _LmUsage(Collector):
@@ -29,11 +41,33 @@ class _LmUsage(Collector):
             yield family
 
 
+class _Outcomes(Collector):
+    def __init__(self, metrics: "Metrics") -> None:
+        self._metrics = metrics
+
+    def collect(self) -> Iterator[Metric]:
+        activity = self._metrics.activity
+        for name, meaning, count in (
+            ("served_lists", "Lists that this process served", activity.total.lists),
+            ("served_scored", "Choices by a user who had been served", activity.total.scored),
+            ("served_hits", "Those of an item that had been served", activity.total.hits),
+            ("drift_alarms", "Changes of taste detected", self._metrics.drift_alarms),
+        ):
+            yield CounterMetricFamily(f"tidemem_{name}", meaning, count)
+        ticks = activity.timeline()
+        if scored := sum(tick.scored for tick in ticks):  # nothing measured is not zero
+            rate = sum(tick.hits for tick in ticks) / scored
+            yield GaugeMetricFamily("tidemem_served_hit_rate", "Over the last hour", rate)
+
+
 class Metrics:
-    def __init__(self, view: View, account: Account, lms: Models) -> None:
+    def __init__(self, view: View, settings: Settings, account: Account, lms: Models) -> None:
+        self.activity, self.drift_alarms = Activity(view, settings.feedback), 0
+        self._view, self._refusal = view, (-math.inf, 0, "")  # its time, era and cause
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self.registry.register(_LmUsage(account))
+        self.registry.register(_Outcomes(self))
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(name, meaning, labels, "tidemem", registry=self.registry)
@@ -49,7 +83,16 @@ class Metrics:
             "tidemem",
             registry=self.registry,
         )
-        self.dead_letters = counter("dead_letters", "Records refused")
+        http_seconds = Histogram(
+            "http_seconds",
+            "From a request's headers until its answer is made",
+            ["method", "route", "status"],
+            "tidemem",
+            registry=self.registry,
+            buckets=_HTTP_SECONDS,
+        )
+        self._http_seconds = cache(http_seconds.labels)
+        self._dead_letters = counter("dead_letters", "Records refused")
         self.encoded = counter("encoded_texts", "Texts given to the encoder or its cache")
         self.written = counter("written_notes", "Notes given to the writer")
         self.broker_retries = counter("broker_retries", "Calls to the broker that were repeated")
@@ -61,21 +104,58 @@ class Metrics:
             )
             lm_up.set_function(lambda: lms.outage() is None)
 
-        self.broker_up = gauge("broker_up", "Whether the next four were read at this scrape")
-        self.lag = gauge("lag_records", "Records waiting, over all workers", "stage")
-        self.lag_seconds = gauge("lag_seconds", "How long the oldest has waited", "stage")
-        self.memory_backlog = gauge("memory_backlog", "Memory work waiting")
-        self.memory_staleness = gauge(
+        self._broker_up = gauge("broker_up", "Whether the next four were read at this scrape")
+        self._lag = gauge("lag_records", "Records waiting, over all workers", "stage")
+        self._lag_seconds = gauge("lag_seconds", "How long the oldest has waited", "stage")
+        self._memory_backlog = gauge("memory_backlog", "Memory work waiting")
+        self._memory_staleness = gauge(
             "memory_staleness_seconds",
             "The longest wait of anything that memory has yet to take in",
         )
+        self._rows = gauge("view_rows", "What this worker's read view holds", "kind")
 
-        rows = gauge("view_rows", "What this worker's read view holds", "kind")
-        rows.labels("events").set_function(lambda: len(view.events))
-        rows.labels("users").set_function(lambda: len(view.events.user_ids()))
-        rows.labels("items").set_function(lambda: len(view.catalogue.numbers.in_use()))
-        rows.labels("notes").set_function(lambda: len(view.memory.notes))
+    def rows(self) -> dict[str, int]:
+        view = self._view
+        return {
+            "events": len(view.events),
+            "users": len(view.events.user_ids()),
+            "items": len(view.catalogue.numbers.in_use()),
+            "notes": len(view.memory.notes),
+        }
+
+    def last_refusal(self) -> str | None:
+        """A recent dead letter's cause, unless it may quote someone who has been forgotten."""
+        at, era, cause = self._refusal
+        is_recent = time.monotonic() - at < _REFUSAL_SECONDS
+        return cause if is_recent and era == self._view.forgotten.era else None
 
     def observe_batch(self, stage: str, records: int, seconds: float) -> None:
         self._records.labels(stage).inc(records)
         self._batch_seconds.labels(stage).observe(seconds)
+
+    def observe_sends(self, batch: Sequence[object], sends: Sequence[Send]) -> None:
+        """Count what a stage put out for that batch."""
+        for topic, _, record in sends:
+            if topic == Topic.DRIFT:
+                self.drift_alarms += 1
+            elif topic == Topic.DEAD_LETTERS:
+                self._dead_letters.inc()
+                cause = f"{record.topic}: {record.error}"
+                self._refusal = (time.monotonic(), self._view.forgotten.era, cause)
+        if lists := [sent.record for sent in sends if sent.topic == Topic.RECOMMENDATIONS]:
+            self.activity.served(lists, [query for query in batch if isinstance(query, Query)])
+
+    def observe_request(self, method: str, route: str, status: int, seconds: float) -> None:
+        self._http_seconds(method, route, status).observe(seconds)
+
+    def scrape(self, lag: Mapping[Topic, Lag] | None) -> bytes:
+        self._broker_up.set(lag is not None)
+        if lag:
+            for topic, behind in lag.items():
+                self._lag.labels(topic).set(behind.records)
+                self._lag_seconds.labels(topic).set(behind.seconds)
+            self._memory_backlog.set(memory_backlog(lag))
+            self._memory_staleness.set(memory_staleness(lag))
+        for kind, count in self.rows().items():
+            self._rows.labels(kind).set(count)
+        return generate_latest(self.registry)

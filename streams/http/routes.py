@@ -1,191 +1,213 @@
-"""A worker's HTTP routes. Its view holds every user, so any worker answers for any of them."""
+"""The routes of `serve` and of a worker. A view holds every user, so any worker answers for any."""
 
-import errno
-import hmac
-import ipaddress
-import logging
-import socket
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from typing import Protocol, TypeVar
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
-import msgspec
 from aiohttp import web
-from aiohttp.typedefs import Handler
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from msgspec import Struct
 
-from tidemem.operators.explain.explanation import explain
-from tidemem.schemas.errors import InputError, RecordError
-from tidemem.schemas.messages import Query
-from tidemem.schemas.settings import DEFAULT_PORT
-from tidemem.streams.stage import Worker
-from tidemem.streams.stages.serve import answers
-from tidemem.streams.stages.validate import query_for
-
-_PROBES = ("/health", "/ready")  # they tell nothing of any user, so they need no token
+from tidemem.operators.explain.explanation import Explanation, explain
+from tidemem.schemas.parsing import parse_id, parse_time
+from tidemem.schemas.tables import Removed, user_owner
+from tidemem.schemas.wire import Recommendation
+from tidemem.streams.http.answering import Answering
+from tidemem.streams.http.inputs import (
+    parameters,
+    query_of_body,
+    query_of_parameters,
+    records_of_body,
+)
+from tidemem.streams.http.node import Changes, KeepsChanges, Node, UnavailableError
+from tidemem.streams.http.overview import Overview, overview
+from tidemem.streams.http.server import json_body, json_response
+from tidemem.streams.stage import Topic
 
 _T = TypeVar("_T")
+_Fields = Mapping[str, Any]  # from the URL's parameters
 
-log = logging.getLogger(__name__)
-
-
-class Node(Protocol):
-    """What the routes ask of a running worker."""
-
-    @property
-    def worker(self) -> Worker: ...
-
-    @property
-    def rebuilt(self) -> bool: ...
-
-    async def unready(self) -> str | None:
-        """Why it is not ready."""
-
-    def lm_outage(self) -> str | None:
-        """Why the language model cannot be asked."""
-
-    async def read(self, work: Callable[[], _T]) -> tuple[_T, bool]:
-        """Run work on the view, and say whether the view was known to be up to date."""
-
-    async def scrape(self) -> bytes: ...
+_NARROWING = (
+    "k",
+    "offset",
+    "instruction",
+    "candidate",
+    "repeats",
+    "category",
+    "exclude_category",
+    "exclude",
+    "min_price",
+    "max_price",
+)
 
 
-def bind(host: str, port: int | None, token: str) -> socket.socket:
-    if not token and not _is_loopback(host):
-        raise InputError(
-            f"listening on {host} would show users' memory to the network; "
-            "set TIDEMEM_HTTP_TOKEN, or http_token in the config file"
-        )
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    wanted = DEFAULT_PORT if port is None else port
-    try:
-        return socket.create_server((host, wanted), family=family)
-    except OSError as error:
-        if port is None and error.errno == errno.EADDRINUSE:
-            log.warning("Port %d is taken, so HTTP will use a free one", DEFAULT_PORT)
-            return bind(host, 0, token)
-        raise InputError(
-            f"cannot listen on {host}, port {wanted}: {error.strerror}. Check --host and --port."
-        ) from None
+class Stored(Struct, frozen=True):
+    stored: int
 
 
-@asynccontextmanager
-async def serving(node: Node, listener: socket.socket, token: str) -> AsyncIterator[None]:
-    runner = web.AppRunner(application(node, token), access_log=None, shutdown_timeout=2)
-    await runner.setup()
-    try:
-        site = web.SockSite(runner, listener)
-        await site.start()
-        log.info("HTTP on %s", site.name)
-        yield
-    finally:
-        await runner.cleanup()
+class Erased(Struct, frozen=True):
+    user_id: str
+    until: float
+    already_forgotten: bool
+    removed: Removed
 
 
-def application(node: Node, token: str) -> web.Application:
-    async def health(request: web.Request) -> web.Response:
-        return _json({"status": "alive"})
+class Handlers:
+    def __init__(self, node: Node) -> None:
+        self._node, self._answering = node, Answering(node)
 
-    async def ready(request: web.Request) -> web.Response:
-        cause = await node.unready()
-        # Recommendations go on without the model, so its outage takes no worker out of service.
-        outage = node.lm_outage()
-        if outage and _refusal(request, token) is not None:
-            outage = "the language model cannot be asked; the log has the cause"
-        stale = {"memory_waits": outage} if outage else {}
-        return _error(503, cause) if cause else _json({"status": "ready", **stale})
+    async def store(self, request: web.Request, fields: _Fields, topic: Topic) -> web.Response:
+        sends = records_of_body(await json_body(request), topic, self._node.worker)
+        await self._node.accept(sends)
+        return json_response(Stored(len(sends)), 202)
 
-    async def metrics(request: web.Request) -> web.Response:
-        body = await node.scrape()
-        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+    async def request(self, request: web.Request, fields: _Fields) -> web.Response:
+        query = query_of_body(await json_body(request), self._node.worker)
+        return await self._from_view(partial(self._answering.by_method, query))
 
-    async def recommendations(request: web.Request) -> web.Response:
-        query = _query(request, node.worker)
-        return await from_view(lambda: answers([query], node.worker)[0])
+    async def for_user(self, request: web.Request, fields: _Fields) -> web.Response:
+        return await self._online({**fields, "user_id": request.match_info["user"]})
 
-    async def memory(request: web.Request) -> web.Response:
-        query, worker = _query(request, node.worker), node.worker
+    async def similar(self, request: web.Request, fields: _Fields) -> web.Response:
+        item_id = parse_id(request.match_info["item"], "the item")
+        if self._node.rebuilt and not await self._knows(item_id):
+            raise web.HTTPNotFound(reason="there is no such item")
+        return await self._online({**fields, "items": [item_id]})
 
-        def explained() -> object:
-            if query.user_id not in worker.view.events.user_ids():
+    async def memory(self, request: web.Request, fields: _Fields) -> web.Response:
+        worker = self._node.worker
+        query = query_of_parameters({**fields, "user_id": request.match_info["user"]}, worker)
+
+        def explained() -> Explanation:
+            view, user_id = worker.view, query.user_id
+            if user_id not in view.events.user_ids() and not view.memory.of(user_owner(user_id)):
                 raise web.HTTPNotFound(reason="there is no memory of that user")
-            return explain(query.user_id, query.k, worker.view, worker.settings)
+            return explain(user_id, query.k, view, worker.settings)
 
-        return await from_view(explained)
+        return await self._from_view(partial(self._node.read, explained))
 
-    async def from_view(work: Callable[[], object]) -> web.Response:
-        if not node.rebuilt:
-            return _error(503, "the view is being rebuilt from the changelog")
-        found, is_current = await node.read(work)
-        response = _json(found)
+    async def forget(self, request: web.Request, fields: _Fields) -> web.Response:
+        user_id = parse_id(request.match_info["user"], "the user")
+        until = parse_time(fields["until"], "until") if "until" in fields else None
+        self._require_view()
+        if (done := await self._node.forget(user_id, until)) is None:
+            raise web.HTTPNotFound(reason="there is no memory of that user, so nothing was changed")
+        marker, was_done = done
+        removed = Removed() if was_done or not marker.removed else marker.removed
+        return json_response(Erased(user_id, marker.until, was_done, removed))
+
+    async def status(self, request: web.Request, fields: _Fields) -> web.Response:
+        return json_response(await overview(self._node))
+
+    async def changes(self, request: web.Request, fields: _Fields, topic: Topic) -> web.Response:
+        if not isinstance(self._node, KeepsChanges):
+            raise web.HTTPNotFound(reason=f"a worker keeps no changes; read the {topic} topic")
+        after, end = fields.get("after", 0), fields.get("end")
+        return json_response(await self._node.changes(topic, after, end))
+
+    async def _knows(self, item_id: str) -> bool:
+        numbers = self._node.worker.view.catalogue.numbers
+        if numbers.find(item_id) is not None:
+            return True
+        is_known, _ = await self._node.read(lambda: numbers.find(item_id) is not None)
+        return is_known
+
+    async def _online(self, fields: _Fields) -> web.Response:
+        query = query_of_parameters(fields, self._node.worker)
+        return await self._from_view(partial(self._answering.online, query))
+
+    async def _from_view(self, read: Callable[[], Awaitable[tuple[_T, bool]]]) -> web.Response:
+        self._require_view()
+        found, is_current = await read()
+        response = json_response(found)
         if not is_current:
             response.headers["Tidemem-Stale"] = "true"
         return response
 
-    @web.middleware
-    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.path not in _PROBES and (refusal := _refusal(request, token)) is not None:
-            return refusal
-        try:
-            return await handler(request)
-        except RecordError as error:
-            return _error(400, str(error))
-        except InputError as error:  # such as an encoder that will not load
-            return _error(503, str(error))
-        except web.HTTPError as error:
-            return _error(error.status, error.reason)
-
-    app = web.Application(middlewares=[guard])
-    app.add_routes(
-        [
-            web.get("/health", health),
-            web.get("/ready", ready),
-            web.get("/metrics", metrics),
-            web.get("/users/{user:[^/]+}/recommendations", recommendations),
-            web.get("/users/{user:[^/]+}/memory", memory),
-        ]
-    )
-    return app
+    def _require_view(self) -> None:
+        if not self._node.rebuilt:
+            raise UnavailableError("the view is being rebuilt from the changelog")
 
 
-def _query(request: web.Request, worker: Worker) -> Query:
-    k = request.query.get("k")
-    fields = {
-        "request_id": "http",
-        "user_id": request.match_info["user"],
-        "k": int(k) if k and k.isdecimal() and len(k) < 10 else k,
-        "instruction": request.query.get("instruction"),
-        "candidates": request.query.getall("candidate", None),
-    }
-    return query_for(fields, worker.settings.limits)
+class Route(NamedTuple):
+    """Both the server and its OpenAPI description are made from these."""
+
+    method: str
+    path: str
+    summary: str
+    handle: Callable[[Handlers, web.Request, _Fields], Awaitable[web.Response]]
+    answer: type
+    parameters: tuple[str, ...] = ()
+    body: Topic | None = None  # whose record it takes
 
 
-def _refusal(request: web.Request, token: str) -> web.Response | None:
-    if token:
-        offered = request.headers.get("Authorization", "").encode(errors="replace")
-        if hmac.compare_digest(offered, f"Bearer {token}".encode(errors="replace")):
-            return None
-        response = _error(401, "send the header Authorization: Bearer TOKEN")
-        response.headers["WWW-Authenticate"] = "Bearer"
-        return response
-    # A web page can point its own domain at 127.0.0.1, and would then read users' memory.
-    host = request.host if request.host.endswith("]") else request.host.rsplit(":", 1)[0]
-    if _is_loopback(host.strip("[]")):
-        return None
-    return _error(403, "without a token, only a loopback Host header is served")
+ROUTES = (
+    *(
+        Route(
+            "POST",
+            f"/{topic}",
+            "Store one record or an array of them for good, or none if any is bad.",
+            partial(Handlers.store, topic=topic),
+            Stored,
+            body=topic,
+        )
+        for topic in (Topic.INTERACTIONS, Topic.ITEMS, Topic.PREFERENCES)
+    ),
+    Route(
+        "POST",
+        "/recommendations",
+        "Answer a request, with the language model if the method has one.",
+        Handlers.request,
+        Recommendation,
+        body=Topic.REQUESTS,
+    ),
+    Route(
+        "GET",
+        "/users/{user}/recommendations",
+        "A user's list, by the online ranker.",
+        Handlers.for_user,
+        Recommendation,
+        (*_NARROWING, "item"),
+    ),
+    Route(
+        "GET",
+        "/items/{item}/similar",
+        "What goes with an item.",
+        Handlers.similar,
+        Recommendation,
+        (*_NARROWING, "user"),
+    ),
+    Route(
+        "GET",
+        "/users/{user}/memory",
+        "A user's notes, links and list. It names other users.",
+        Handlers.memory,
+        Explanation,
+        ("k",),
+    ),
+    Route("DELETE", "/users/{user}", "Forget a user.", Handlers.forget, Erased, ("until",)),
+    Route("GET", "/status", "Rates, lag, spend and problems.", Handlers.status, Overview),
+    *(
+        Route(
+            "GET",
+            f"/changes/{topic}",
+            f"The stored {topic}, for an experiment to follow. Only on serve.",
+            partial(Handlers.changes, topic=topic),
+            Changes,
+            ("after", "end"),
+        )
+        for topic in (Topic.INTERACTIONS, Topic.ITEMS)
+    ),
+)
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
+def memory_routes(node: Node) -> list[web.RouteDef]:
+    handlers = Handlers(node)
 
+    def defined(route: Route) -> web.RouteDef:
+        async def handle(request: web.Request) -> web.Response:
+            return await route.handle(handlers, request, parameters(request, route.parameters))
 
-def _json(value: object, status: int = 200) -> web.Response:
-    body = msgspec.json.encode(value)
-    return web.Response(body=body, status=status, content_type="application/json")
+        # By default a path's variable cannot hold braces.
+        return web.route(route.method, route.path.replace("}", ":[^/]+}"), handle)
 
-
-def _error(status: int, cause: str) -> web.Response:
-    return _json({"error": cause}, status)
+    return list(map(defined, ROUTES))

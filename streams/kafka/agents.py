@@ -165,11 +165,12 @@ class Agents:
                 return await shared.run(partial(run_in, era))
 
     def _run_stage(self, stage: Stage, records: Sequence[ConsumerRecord]) -> tuple[Parcel, Parcel]:
-        effects = stage.run([decode_record(r, stage.record) for r in records], self._worker)
+        batch = [decode_record(record, stage.record) for record in records]
+        effects = stage.run(batch, self._worker)
         if effects.writes:
             stage.check_ownership({record.key.decode() for record in records}, effects.writes)
         sends = [self._deliverable(sent) for sent in effects.sends]
-        self._metrics.dead_letters.inc(sum(sent.topic == Topic.DEAD_LETTERS for sent in sends))
+        self._metrics.observe_sends(batch, sends)
         return self._sender.parcel_of_sends(sends), self._sender.parcel_of_writes(effects.writes)
 
     def _deliverable(self, sent: Send) -> Send:

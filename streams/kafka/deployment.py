@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from tidemem.inference.encoder import Encoder
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import DEFAULT_ENCODER, Settings
+from tidemem.schemas.settings_file import check_revision
 from tidemem.streams.kafka.cluster import Cluster
 from tidemem.streams.kafka.manifest import (
     Manifest,
@@ -56,6 +57,7 @@ async def join(
             f"{encoder_name} cannot be compared with; drop --encoder, or use a new --prefix"
         )
     revised = replace(manifest, settings=revise(manifest.settings))
+    check_revision(manifest.settings, revised.settings)
     if revised != manifest:
         log.info("The flags replace the stored settings; restart other workers to take them up")
         await write_manifest(cluster, revised)

@@ -33,7 +33,7 @@ async def forget_live(
         try:
             async with asyncio.TaskGroup() as group:
                 beside = [group.create_task(w) for w in (replica.follow(), _watch(cluster, tell))]
-                outcome = await _forget(cluster, replica, user_id, until, tell)
+                outcome = await forget_with(cluster, replica, user_id, until, tell)
                 for task in beside:
                     task.cancel()
         except ExceptionGroup as errors:
@@ -41,13 +41,14 @@ async def forget_live(
     return outcome
 
 
-async def _forget(
+async def forget_with(
     cluster: Cluster,
     replica: Replica,
     user_id: str,
     until: float | None,
     tell: Callable[[str], object],
 ) -> tuple[Forgotten, bool] | None:
+    """The same, given a replica that is following the changelog."""
     shared, view = replica.shared, replica.shared.view
     tell("Waiting for the events that have been sent")
     await cluster.barrier((Topic.INTERACTIONS, Topic.INTERACTIONS_BY_USER))

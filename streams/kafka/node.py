@@ -4,55 +4,36 @@ import asyncio
 import gc
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 from typing import TypeVar
 
-from prometheus_client import generate_latest
-
-from tidemem.inference.account import Account
-from tidemem.inference.encoder import Encoder
-from tidemem.inference.models import Model, Models
-from tidemem.operators.notes.writer import Writer
-from tidemem.operators.ranking.rank import standing_query
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import Settings
-from tidemem.schemas.wire import DEFAULT_K
+from tidemem.schemas.tables import Forgotten
 from tidemem.streams.http.metrics import Metrics
+from tidemem.streams.http.node import UnavailableError
 from tidemem.streams.kafka.agents import Agents
 from tidemem.streams.kafka.cluster import Cluster
 from tidemem.streams.kafka.connection import BROKER_ERRORS
+from tidemem.streams.kafka.forget import forget_with
 from tidemem.streams.kafka.leftovers import Leftovers
 from tidemem.streams.kafka.replica import Replica
 from tidemem.streams.kafka.sender import Sender
 from tidemem.streams.kafka.status import read_status
-from tidemem.streams.shared_view import (
-    OvertakenError,
-    YieldingEncoder,
-    YieldingModel,
-    YieldingWriter,
-)
-from tidemem.streams.stage import Worker
-from tidemem.streams.stages.serve import answers
+from tidemem.streams.lag import Lag
+from tidemem.streams.shared_view import OvertakenError
+from tidemem.streams.stage import Send, Topic
+from tidemem.streams.tools import Tools, warm_up
 
 _PROBE_SECONDS = 2.0
 _SCRAPE_SECONDS = 5.0
+_ACCEPT_SECONDS = 10.0
 
 _T = TypeVar("_T")
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, slots=True)
-class Tools:
-    item_encoder: Encoder
-    instruction_encoder: Encoder
-    writer: Writer
-    lms: Models
-    account: Account
-    cache: Path
 
 
 class KafkaNode:
@@ -68,23 +49,12 @@ class KafkaNode:
         session_seconds: float,
     ) -> None:
         shared = replica.shared
-        self._cluster, self._replica = cluster, replica
-        self._metrics = metrics = Metrics(shared.view, tools.account, tools.lms)
+        self.tools, self._cluster, self._replica, self._sender = tools, cluster, replica, sender
+        self.metrics = metrics = Metrics(shared.view, settings, tools.account, tools.lms)
         self.lm_outage = tools.lms.outage
         self._stopping = self.rebuilt = False
-
-        def yielding(model: Model | None) -> YieldingModel | None:
-            return YieldingModel(model.charged_to(tools.account), shared) if model else None
-
-        self.worker = Worker(
-            shared.view,
-            settings,
-            YieldingEncoder(tools.item_encoder, shared, metrics.encoded.inc),
-            YieldingWriter(tools.writer, shared, metrics.written.inc),
-            YieldingEncoder(tools.instruction_encoder, shared, metrics.encoded.inc),
-            yielding(tools.lms.memory),
-            yielding(tools.lms.rank),
-        )
+        self.worker = tools.worker(shared, settings, metrics)
+        replica.watching = metrics.activity.watching
         self._agents = Agents(
             self.worker,
             cluster,
@@ -132,18 +102,28 @@ class KafkaNode:
             with suppress(OvertakenError):
                 return await self._replica.shared.run(work), is_current
 
-    async def scrape(self) -> bytes:
-        metrics, status = self._metrics, None
+    async def lag(self) -> dict[Topic, Lag] | None:
         with suppress(InputError, *BROKER_ERRORS):
-            status = await asyncio.wait_for(read_status(self._cluster), _SCRAPE_SECONDS)
-        metrics.broker_up.set(status is not None)
-        if status:
-            for topic, lag in status.lag.items():
-                metrics.lag.labels(topic).set(lag.records)
-                metrics.lag_seconds.labels(topic).set(lag.seconds)
-            metrics.memory_backlog.set(status.memory_backlog)
-            metrics.memory_staleness.set(status.memory_staleness_seconds)
-        return generate_latest(metrics.registry)
+            return (await asyncio.wait_for(read_status(self._cluster), _SCRAPE_SECONDS)).lag
+        return None
+
+    async def scrape(self) -> bytes:
+        return self.metrics.scrape(await self.lag())
+
+    async def accept(self, sends: Sequence[Send]) -> None:
+        delivery = self._sender.deliver(self._sender.parcel_of_sends(sends))
+        try:
+            await asyncio.wait_for(delivery, _ACCEPT_SECONDS)
+        except BROKER_ERRORS as error:
+            raise UnavailableError(
+                f"the broker did not confirm the records ({error!r}); send them all again"
+            ) from None
+
+    async def forget(self, user_id: str, until: float | None) -> tuple[Forgotten, bool] | None:
+        try:
+            return await forget_with(self._cluster, self._replica, user_id, until, log.debug)
+        except BROKER_ERRORS as error:
+            raise UnavailableError(f"the broker failed ({error!r}); ask again") from None
 
     async def _join(self) -> None:
         """The view comes first, so that no partition waits for a worker that cannot run it."""
@@ -151,23 +131,17 @@ class KafkaNode:
         gc.disable()  # nothing that is loaded is garbage
         await self._agents.retrying(self._replica.catch_up)
         shared = self._replica.shared
-        await shared.run(self._warm_up)
+        await shared.run(partial(warm_up, self.worker))
         gc.freeze()  # a pass over all that has been loaded would stall every stage
         gc.enable()
         self.rebuilt, seconds = True, time.monotonic() - began
-        self._metrics.rebuild_seconds.set(seconds)
+        self.metrics.rebuild_seconds.set(seconds)
         records = self._replica.records_read
         log.info("Rebuilt the view from %d changelog records in %.1f s", records, seconds)
         app = self._agents.app
         await self._agents.retrying(self._cluster.workers)  # until the group has a coordinator
         await app.start()
         raise await app.until_crashed()
-
-    def _warm_up(self) -> None:
-        """Build and load what the first batch otherwise would, with queries waiting."""
-        view = self.worker.view
-        view.item_index.nearest(view.catalogue.vectors[:1], 1)
-        answers([standing_query("", DEFAULT_K)], self.worker)
 
     async def _caught_up(self) -> bool:
         try:

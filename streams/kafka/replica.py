@@ -12,6 +12,7 @@ from aiokafka import AIOKafkaConsumer, ConsumerRecord
 from tidemem.operators.pruning.absorb import absorb
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import Settings
+from tidemem.schemas.tables import Write
 from tidemem.state.view import View
 from tidemem.streams.kafka.cluster import Cluster, Offsets
 from tidemem.streams.kafka.codec import NOTE_KEYS, decode_write
@@ -27,6 +28,7 @@ class Replica:
         self._settings = settings
         self.shared = shared
         self.records_read = 0
+        self.watching: Callable[[Iterable[Write]], Iterable[Write]] = iter  # once it is rebuilt
         self._cluster = cluster
         self._consumer = consumer
         self._read_to: Offsets = dict.fromkeys(cluster.partitions(CHANGELOG), 0)
@@ -99,7 +101,7 @@ class Replica:
             self._moved.notify_all()
 
     def _apply(self, records: Iterable[ConsumerRecord]) -> None:
-        self.shared.view.apply(map(decode_write, records))
+        self.shared.view.apply(self.watching(map(decode_write, records)))
         absorb(self.shared.view, self._settings)
 
 

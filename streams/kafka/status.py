@@ -6,21 +6,11 @@ from msgspec import Struct
 
 from tidemem.streams.kafka.cluster import Cluster
 from tidemem.streams.kafka.dead_letters import RETRIES
+from tidemem.streams.lag import Lag, memory_backlog, memory_staleness
 from tidemem.streams.stage import Topic
 from tidemem.streams.topology import TOPOLOGY
 
 STAGED = tuple(stage.source for stage in TOPOLOGY)
-
-_MEMORY_WORK = (Topic.MEMORY_JOBS, Topic.REFLECTIONS)
-_FEEDS_MEMORY = (
-    *(Topic.ITEMS, Topic.ITEMS_BY_ID, Topic.INTERACTIONS, Topic.INTERACTIONS_BY_USER),
-    *(Topic.PREFERENCES, Topic.SAID, *_MEMORY_WORK),
-)
-
-
-class Lag(Struct, frozen=True):
-    records: int
-    seconds: float  # that the oldest of them has waited
 
 
 class Status(Struct, frozen=True):
@@ -49,7 +39,7 @@ async def read_status(cluster: Cluster) -> Status:
     return Status(
         workers,
         lag,
-        memory_backlog=sum(lag[topic].records for topic in _MEMORY_WORK),
-        memory_staleness_seconds=max(lag[topic].seconds for topic in _FEEDS_MEMORY),
+        memory_backlog=memory_backlog(lag),
+        memory_staleness_seconds=memory_staleness(lag),
         dead_letters=sum(map(len, letters.values())),
     )

@@ -18,8 +18,7 @@ def catalogue(batch: Sequence[Item], worker: Worker) -> Effects:
     stored = worker.view.catalogue.rows
     latest = {item.item_id: stored[item.item_id].item for item in batch if item.item_id in stored}
     for item in batch:
-        if item.replaces(latest.get(item.item_id, item)):
-            latest[item.item_id] = item
+        latest[item.item_id] = item.applied_to(latest.get(item.item_id))
     changed = [
         item for id_, item in latest.items() if id_ not in stored or stored[id_].item != item
     ]

@@ -12,7 +12,7 @@ from tidemem.schemas.parsing import (
     Fields,
     parse_id,
     parse_interaction,
-    parse_item,
+    parse_item_record,
     parse_json_object,
     parse_preference,
     parse_request,
@@ -70,7 +70,7 @@ def validate_items(batch: Sequence[Envelope], worker: Worker) -> Effects:
             key = (envelope.key or b"").decode(errors="surrogateescape")
             item = Item(parse_id(key, "the key of a null value"), available=False)
         else:
-            item = parse_item(_fields(envelope, Item, limits))
+            item = parse_item_record(_fields(envelope, Item, limits))
         _check_ids(item, limits)
         return Send(Topic.ITEMS_BY_ID, item.item_id, item)
 

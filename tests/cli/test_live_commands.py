@@ -4,9 +4,9 @@ from functools import partial
 
 import duckdb
 import pytest
-from builders import DAY, event, shelf, tables_of, tasteful_log, write_rows
+from builders import DAY, TOPICS, event, shelf, tables_of, tasteful_log, write_rows
 from fakes import WordEncoder
-from live import stored_notes
+from live import Stack, stored_notes
 
 from tidemem.replay.shop import write_shop
 from tidemem.state.snapshots.parquet import load_snapshot
@@ -88,6 +88,27 @@ def test_publish_then_tail_status_recommend_and_explain(tidemem, files, stack):
     assert recommended["items"][0]["item_id"].startswith("tea")
     explained = as_json(tidemem("explain", "u0", "--json", *stack.flags))
     assert stored_notes(explained) == stored_notes(worker.json("/users/u0/memory"))
+
+
+def test_a_backup_of_the_workers_restores_to_the_same_lists(tidemem, stack, tmp_path):
+    def lists(worker):
+        return [worker.ready().listed(f"/users/u{n}/recommendations") for n in range(5)]
+
+    (file := tmp_path / "settings.toml").write_text("memory.half_life_days = 30")
+    stack.create_topics()
+    worker = stack.start("--settings", file, "--requests-only").ready()
+    worker.post("/items", shelf())
+    stack.runtime.drain()
+    for day in range(12):  # each is stored before the next, so that they come in time order
+        worker.post("/interactions", event(f"u{day % 4}", f"{TOPICS[day % 2]}{day % 5}", day))
+        stack.run(stack.cluster.barrier((Topic.INTERACTIONS, Topic.INTERACTIONS_BY_USER)))
+    stack.runtime.drain()
+    run = tmp_path / "backup"
+    assert as_json(tidemem("export", *stack.flags, "--out", run, "--json"))["waiting"] == 0
+    assert json.loads((run / "run.json").read_text())["settings"]["memory"]["half_life_days"] == 30
+    with Stack(stack.address, tmp_path) as restored:
+        as_json(tidemem("warm-start", run, *restored.flags, "--json"))
+        assert lists(restored.start()) == lists(worker)
 
 
 def test_publish_keeps_the_logs_order_and_pace(tidemem, stack, tmp_path):

@@ -1,18 +1,15 @@
 """The report in a real browser, which must never log an error or ask the network for anything."""
 
 import json
-import shutil
 
 import pytest
+from browser import MARKUP, card, drawn, open_page
 from builders import event, shelf, tasteful_log, write_rows
 from fakes import WordEncoder
-from playwright.sync_api import sync_playwright
 from ranked_runs import STORED, write_run
 
 pytestmark = pytest.mark.slow
 
-MARKUP = '</script><script>alert(1)</script><!--<u>%{y}&lt;"'
-BROWSERS = ("chromium-headless-shell", "chromium", "google-chrome")  # the quickest first
 COLOURS = """(charts) => charts.flatMap((chart) => chart.data)
     .filter((trace) => trace.marker?.symbol)
     .map((trace) => [[trace.hovertext].flat()[0]?.split("</b>")[0], trace.marker.color])"""
@@ -20,7 +17,6 @@ FIRST_EVENTS_TOOLTIP = """() => {
     Plotly.Fx.hover(document.querySelector("#memory .chart"), [{curveNumber: 1, pointNumber: 0}]);
     return document.querySelector("#memory .hovertext")?.textContent;
 }"""
-PATIENCE_MS = 120_000
 
 
 @pytest.fixture
@@ -28,18 +24,8 @@ def open_report(tidemem, tmp_path, monkeypatch):
     monkeypatch.setattr(
         "tidemem.cli.commands.replay.run.SentenceEncoder", lambda name: WordEncoder()
     )
-    chromium = next(filter(None, map(shutil.which, BROWSERS)), None)
-    assert chromium, f"these tests need one of {BROWSERS} on PATH"
-    file, faults, requests = tmp_path / "report.html", [], []
-    # Not for the whole session: Playwright keeps an event loop running in this thread.
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
-        page = browser.new_page(offline=True)
-        page.set_default_timeout(PATIENCE_MS)
-        page.on("console", lambda line: faults.append(line.text))
-        page.on("pageerror", lambda error: faults.append(error.stack))
-        page.on("dialog", lambda dialog: (faults.append("a script ran"), dialog.dismiss()))
-        page.on("request", lambda request: requests.append(request.url))
+    file = tmp_path / "report.html"
+    with open_page(offline=True) as (page, faults, requests):
 
         def open_report(*words, width=1200):
             code, _, err = tidemem("report", *words, "--html", file)
@@ -50,25 +36,12 @@ def open_report(tidemem, tmp_path, monkeypatch):
             return drawn(page)
 
         yield open_report
-        browser.close()
     assert (faults, requests) == ([], [file.as_uri()])
-
-
-def drawn(page):
-    page.locator(".chart[aria-busy=true]").first.wait_for(state="detached")
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-    for accident in ("undefined", "NaN", "null", "[object"):
-        assert accident not in page.locator("main").text_content()
-    return page
 
 
 def choose(page, menu, label):
     page.get_by_label(menu, exact=True).first.select_option(label=label)
     return drawn(page)
-
-
-def card(page, title):
-    return page.locator(".card", has=page.get_by_role("heading", name=title, exact=True))
 
 
 def test_a_drift_run_is_drawn_with_its_own_figures(open_report, tidemem, tmp_path):

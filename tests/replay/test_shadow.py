@@ -186,7 +186,7 @@ def test_named_settings_run_beside_the_usual_systems(tmp_path):
     [
         ("", "names no settings"),
         ("[a", "not valid TOML"),
-        ("a = 1", "Expected `object`"),
+        ("a = 1", "unknown field `a`"),
         ("[star]", "built-in"),
         ('["a b"]', "a name is"),
         ("[a]\nmemmory.x = 1", "unknown field `memmory`"),

@@ -61,6 +61,9 @@ def run(arguments: Namespace) -> None:
             *("replay", "data/amazon-2018/Gift_Cards_5.json.gz"),
             *("--items", "data/amazon-2018/meta_Gift_Cards.json.gz", "--out", "runs/gift-cards"),
         ),
+        "",
+        plain("Or watch this shop live, with traffic flowing (`make serve`):", "bold"),
+        command_line("serve", "--demo"),
     )
 
 

@@ -13,6 +13,7 @@ from tidemem.cli.display.terminal import command_line, plain, progress_bar, show
 from tidemem.cli.resources.cluster import with_cluster
 from tidemem.cli.resources.datasets import dataset_of
 from tidemem.cli.resources.models import models_of
+from tidemem.cli.resources.settings import changes_of
 from tidemem.cli.resources.workers import private_deployment
 from tidemem.inference.account import Account
 from tidemem.inference.cache import CachedEncoder, cache_folder
@@ -30,7 +31,6 @@ from tidemem.replay.runs.checkpoints import Checkpoints
 from tidemem.replay.runs.run_folder import check_destination, save_run
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.prompts import load_prompts
-from tidemem.schemas.rules import load_rules
 from tidemem.schemas.settings import Settings
 from tidemem.streams.kafka.cluster import Cluster
 
@@ -63,15 +63,17 @@ def options_of(arguments: Namespace, scenario: Scenario | None = None) -> Option
     """Each option that the command has a flag for."""
     flags: dict[str, Any] = vars(arguments) | {
         "scenario": scenario,
-        "changes": tuple(arguments.set),
+        "changes": (*arguments.set, *changes_of(arguments).method_flags()),
     }
     return Options(**{name: flags[name] for name in Options.__struct_fields__ if name in flags})
 
 
 def replay_as_flagged(arguments: Namespace, options: Options) -> Replay | None:
     """None after a dry run, which prints its own result."""
-    rules, prompts = load_rules(arguments.rules), load_prompts(arguments.prompts)
-    settings = Settings(arguments.seed, arguments.encoder, rules, prompts=prompts)
+    changes, prompts = changes_of(arguments), load_prompts(arguments.prompts)
+    if changes.preset and changes.preset not in options.systems:
+        raise InputError(f"{arguments.settings} is for {changes.preset}; name that in --systems")
+    settings = changes.applied_to(Settings(arguments.seed, arguments.encoder, prompts=prompts))
     if arguments.dry_run:
         _dry_run(arguments, options, settings)
         return None

@@ -4,8 +4,8 @@ from argparse import ArgumentParser
 
 from tidemem.schemas.json_schemas import RECORDS
 
-SUMMARY = "print the JSON Schema of a public topic's records"
+SUMMARY = "print the JSON Schema of a public topic's records, or the routes' OpenAPI"
 
 
 def add_flags(command: ArgumentParser) -> None:
-    command.add_argument("topic", choices=RECORDS)
+    command.add_argument("topic", choices=(*RECORDS, "openapi"))

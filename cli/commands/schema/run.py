@@ -6,8 +6,10 @@ from argparse import Namespace
 import msgspec
 
 from tidemem.schemas.json_schemas import json_schema
+from tidemem.streams.http.openapi import openapi
 
 
 def run(arguments: Namespace) -> None:
-    encoded = msgspec.json.encode(json_schema(arguments.topic))
+    schema = openapi() if arguments.topic == "openapi" else json_schema(arguments.topic)
+    encoded = msgspec.json.encode(schema)
     sys.stdout.buffer.write(msgspec.json.format(encoded) + b"\n")

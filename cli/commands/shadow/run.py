@@ -32,7 +32,8 @@ from tidemem.replay.shadowing.systems import SideBySide
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.prompts import load_prompts
 from tidemem.schemas.settings import Settings
-from tidemem.streams.http.routes import bind, serving
+from tidemem.streams.http.probes import probe_routes
+from tidemem.streams.http.server import bind, serving, url_of
 from tidemem.streams.kafka import onlooker
 from tidemem.streams.kafka.connection import Connection
 from tidemem.streams.stage import Topic
@@ -143,10 +144,9 @@ async def _shadow(
 
         if listener:
             token = connection.config.http_token
-            await stack.enter_async_context(serving(ShadowNode(results), listener, token))
-            host, port = listener.getsockname()[:2]
-            host = f"[{host}]" if ":" in host else host
-            console.print(plain(f"Metrics at http://{host}:{port}/metrics"))
+            routes = probe_routes(ShadowNode(results), token)
+            await stack.enter_async_context(serving(routes, listener, token))
+            console.print(plain(f"Metrics at {url_of(listener)}/metrics"))
 
         reading = asyncio.create_task(feed.run(until_caught_up=arguments.until_caught_up))
         for number in (signal.SIGINT, signal.SIGTERM):

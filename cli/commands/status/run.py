@@ -1,17 +1,22 @@
 """Runs `tidemem status`."""
 
+import sys
 from argparse import Namespace
 
 from rich import box
 from rich.table import Column, Table
 
-from tidemem.cli.display.terminal import counted, plain, show, show_json
+from tidemem.cli.display.terminal import counted, fail, plain, show, show_json
 from tidemem.cli.resources.cluster import with_cluster
 from tidemem.streams.kafka.status import Status, read_status
 
 
 def run(arguments: Namespace) -> None:
-    (show_json if arguments.json else show_status)(with_cluster(arguments, read_status))
+    status = with_cluster(arguments, read_status)
+    (show_json if arguments.json else show_status)(status)
+    if not status.workers:
+        fail("no worker is up on this prefix; start `tidemem worker`")
+        sys.exit(1)
 
 
 def show_status(status: Status) -> None:

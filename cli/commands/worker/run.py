@@ -1,51 +1,43 @@
 """Runs `tidemem worker`."""
 
 import asyncio
-import gc
 import logging
 import os
-import signal
 import socket
-import sys
-import threading
 from argparse import Namespace
 from contextlib import AsyncExitStack
 from functools import partial
 
 from msgspec.structs import replace
-from threadpoolctl import threadpool_limits
 
 from tidemem.cli.commands.worker.checking import begin_checking
 from tidemem.cli.commands.worker.logs import log_to_stderr
+from tidemem.cli.commands.worker.process import limit_the_drain, stop_event, tuned
 from tidemem.cli.resources.cluster import connection_of
 from tidemem.cli.resources.models import models_of
+from tidemem.cli.resources.settings import changes_of, revised
 from tidemem.inference.account import Account
 from tidemem.inference.cache import CachedEncoder, cache_folder
 from tidemem.inference.encoder import SentenceEncoder
 from tidemem.inference.models import Models
 from tidemem.operators.lm.known_answers import check_models
 from tidemem.operators.notes.extractive import ExtractiveWriter
-from tidemem.schemas.errors import InputError
-from tidemem.schemas.methods import method_named
-from tidemem.schemas.prompts import load_prompts
-from tidemem.schemas.rules import load_rules
-from tidemem.schemas.settings import Budget, Settings
+from tidemem.replay.report.console import CONSOLE
+from tidemem.schemas.settings import Budget
 from tidemem.state.view import View
-from tidemem.streams.http.routes import bind, serving
+from tidemem.streams.http.server import bind
+from tidemem.streams.http.site import serving_node
 from tidemem.streams.kafka.cluster import open_cluster
 from tidemem.streams.kafka.connection import Connection
 from tidemem.streams.kafka.deployment import join
 from tidemem.streams.kafka.manifest import holds_memory
-from tidemem.streams.kafka.node import KafkaNode, Tools
+from tidemem.streams.kafka.node import KafkaNode
 from tidemem.streams.kafka.replica import open_replica
 from tidemem.streams.kafka.sender import open_sender
 from tidemem.streams.kafka.spend import open_ledger
 from tidemem.streams.kafka.topics import ensure_topics
 from tidemem.streams.shared_view import SharedView
-
-_DRAIN_SECONDS = 60
-_SWITCH_SECONDS = 0.001  # how long a computing thread can keep the event loops waiting
-_YOUNG_OBJECTS = 50_000  # more than a batch makes, so that most go before the collector looks
+from tidemem.streams.tools import Tools
 
 log = logging.getLogger(__name__)
 
@@ -54,12 +46,7 @@ def run(arguments: Namespace) -> None:
     connection = connection_of(arguments)
     log_to_stderr()
     lms = models_of(arguments, cache_folder(arguments.data_dir))
-    sys.setswitchinterval(_SWITCH_SECONDS)
-    gc.set_threshold(_YOUNG_OBJECTS)
-    with (
-        bind(arguments.host, arguments.port, connection.config.http_token) as listener,
-        threadpool_limits(1, "blas"),  # its products are too small to share out
-    ):
+    with bind(arguments.host, arguments.port, connection.config.http_token) as listener, tuned():
         asyncio.run(_work(connection, listener, lms, arguments))
     log.info("Stopped")
     if lms.memory:
@@ -69,8 +56,8 @@ def run(arguments: Namespace) -> None:
 async def _work(
     connection: Connection, listener: socket.socket, lms: Models, arguments: Namespace
 ) -> None:
-    stop = _stop_event(with_stdin=arguments.stop_with_stdin)
-    limit = asyncio.create_task(_limit_the_drain(stop))
+    stop = stop_event(with_stdin=arguments.stop_with_stdin)
+    limit = asyncio.create_task(limit_the_drain(stop))
     cache = cache_folder(arguments.data_dir)
     async with open_cluster(connection) as cluster:
         await ensure_topics(cluster, partitions=arguments.partitions, replicas=arguments.replicas)
@@ -78,7 +65,7 @@ async def _work(
             cluster,
             lambda name: CachedEncoder(SentenceEncoder(name), cache),
             arguments.encoder,
-            partial(_revised, arguments),
+            partial(revised, arguments, changes_of(arguments)),
         )
         settings = manifest.settings
         if arguments.requests_only:  # for this worker alone, so it is not stored
@@ -116,7 +103,7 @@ async def _work(
                 linger_seconds=arguments.linger,
                 session_seconds=arguments.session_timeout,
             )
-            async with serving(node, listener, connection.config.http_token):
+            async with serving_node(node, CONSOLE, listener, connection.config.http_token):
                 await node.run(stop)
     await limit
 
@@ -124,44 +111,3 @@ async def _work(
 def _places(lms: Models) -> str:
     backends = (model.backend for model in lms.by_role().values())
     return " and ".join(backend.name or backend.source for backend in backends)
-
-
-def _revised(arguments: Namespace, stored: Settings) -> Settings:
-    method = stored.method
-    if arguments.method or arguments.set:
-        method = method_named(arguments.method or method.name, tuple(arguments.set))
-    if method.needs_lm and not arguments.lm:
-        raise InputError(f"the {method.name} method needs a language model; add --lm")
-    return replace(
-        stored,
-        method=method,
-        rules=load_rules(arguments.rules) if arguments.rules else stored.rules,
-        prompts=load_prompts(arguments.prompts) if arguments.prompts else stored.prompts,
-    )
-
-
-def _stop_event(*, with_stdin: bool) -> asyncio.Event:
-    stop, loop = asyncio.Event(), asyncio.get_running_loop()
-
-    def stdin_closed() -> None:
-        loop.remove_reader(sys.stdin)
-        stop.set()
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        loop.add_signal_handler(number, stop.set)
-    if with_stdin:
-        loop.add_reader(sys.stdin, stdin_closed)
-    return stop
-
-
-async def _limit_the_drain(stop: asyncio.Event) -> None:
-    """With the broker gone or a model stuck, neither a batch nor a client would ever finish."""
-
-    def give_up() -> None:
-        log.error("Could not stop in %d s. What is not committed will run again", _DRAIN_SECONDS)
-        os._exit(1)
-
-    await stop.wait()
-    deadline = threading.Timer(_DRAIN_SECONDS, give_up)
-    deadline.daemon = True
-    deadline.start()

@@ -1,7 +1,8 @@
 // The one place that calls Plotly.
 
-const [INK, MUTED, GRID] = ["#17232e", "#5a6976", "#e9eef2"];
-const FONT = { family: getComputedStyle(document.body).fontFamily, size: 12, color: MUTED };
+const themed = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
+const [INK, MUTED] = [themed("ink"), themed("muted")];
+const FONT = { family: getComputedStyle(document.body).fontFamily, size: 12 };
 const CHARACTER_PIXELS = 7;
 const CONFIG = {
   displaylogo: false,
@@ -22,7 +23,7 @@ function hover(title, ...lines) {
 }
 
 function axis(more) {
-  const plain = { fixedrange: true, automargin: true, zeroline: false, gridcolor: GRID };
+  const plain = { fixedrange: true, automargin: true, zeroline: false, gridcolor: themed("line") };
   const title = more.title ? { title: { text: literal(more.title), font: FONT, standoff: 8 } } : {};
   return { ...plain, ...more, ...title };
 }
@@ -69,16 +70,18 @@ function drawNext() {
 }
 
 function plot(node, { traces, x, y, ...more }) {
-  const font = { ...FONT, color: INK };
+  const font = { ...FONT, color: themed("ink") };
   const layout = {
     width: node.clientWidth,
     height: node.clientHeight,
-    font: FONT,
+    font: { ...FONT, color: themed("muted") },
+    paper_bgcolor: themed("card"),
+    plot_bgcolor: themed("card"),
     margin: { l: 8, r: 8, t: 8, b: 8 },
     showlegend: false,
     dragmode: false,
     hovermode: "closest",
-    hoverlabel: { bgcolor: "#fff", bordercolor: "#c9d3db", font, align: "left" },
+    hoverlabel: { bgcolor: themed("card"), bordercolor: themed("edge"), font, align: "left" },
     xaxis: axis(x),
     yaxis: axis(y),
     ...more,

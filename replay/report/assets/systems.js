@@ -36,8 +36,11 @@ const systemsOf = (run) => Object.keys(run.systems);
 const allSystems = [...new Set(report.runs.flatMap(systemsOf))];
 const styleOrder = [...new Set([...USUAL_SYSTEMS, ...allSystems])];
 
-const colourOf = (system) => COLOURS[styleOrder.indexOf(system) % COLOURS.length];
-const markerOf = (system) => MARKERS[styleOrder.indexOf(system) % MARKERS.length];
+/** The console meets its systems only as an experiment names them. */
+const styleOf = (system) =>
+  styleOrder.includes(system) ? styleOrder.indexOf(system) : styleOrder.push(system) - 1;
+const colourOf = (system) => COLOURS[styleOf(system) % COLOURS.length];
+const markerOf = (system) => MARKERS[styleOf(system) % MARKERS.length];
 
 function systemMarker(system, size) {
   const symbol = markerOf(system)[0];

@@ -3,8 +3,6 @@
 // Each is a dot's colour, then its line's.
 const [USUAL, MARKED, RETIRED] = [["#0072b2", "#aad0e5"], ["#e69f00", "#f7dfaa"], ["#8c959d"]];
 
-const itemName = (item) => item.title || item.item_id;
-
 /** The notes in the order of their birth, each with its number and its events. */
 function lanesOf({ explanation, feedings }) {
   const feeding = (test) => feedings.filter(test).map(({ event }) => event);

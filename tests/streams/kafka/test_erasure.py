@@ -146,7 +146,8 @@ def test_a_released_changelog_is_migrated_and_forgets_while_its_model_hangs(
     unapplied = {"job": MemoryJob("user:late", (Evidence(source),)), "based_on": 0}
     create_changelog(stack, [*ALL, "proposals"])
     stack.run(load())
-    assert tidemem("status", *stack.flags)[0] == 0
+    code, out, err = tidemem("status", *stack.flags)
+    assert (code, "0 workers" in out, "no worker is up" in err) == (1, True, True)
     assert "tidemem migrate" in tidemem("forget", *stack.flags, "u0")[2]
     refused = stack.start()
     assert (refused.exit_code(), "tidemem migrate" in refused.log) == (2, True)

@@ -1,0 +1,118 @@
+"""Runs `tidemem serve`."""
+
+import asyncio
+import gc
+import logging
+import os
+import socket
+import tempfile
+from argparse import Namespace
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tidemem.cli.commands.serve.flags import DEFAULT_DATA_DIR
+from tidemem.cli.commands.serve.memory import open_served
+from tidemem.cli.commands.serve.traffic import send_traffic
+from tidemem.cli.commands.worker.checking import begin_checking
+from tidemem.cli.commands.worker.logs import log_to_stderr
+from tidemem.cli.commands.worker.process import limit_the_drain, stop_event, tuned
+from tidemem.cli.display.terminal import progress_bar
+from tidemem.cli.resources.models import models_of
+from tidemem.cli.resources.settings import changes_of, revised
+from tidemem.inference.account import Account
+from tidemem.inference.cache import CachedEncoder, cache_folder
+from tidemem.inference.encoder import SentenceEncoder
+from tidemem.operators.lm.known_answers import check_models
+from tidemem.operators.notes.extractive import ExtractiveWriter
+from tidemem.replay.report.console import CONSOLE
+from tidemem.schemas.errors import InputError
+from tidemem.schemas.settings import Budget
+from tidemem.streams.http.client import open_client
+from tidemem.streams.http.node import UnavailableError
+from tidemem.streams.http.server import bind, url_of
+from tidemem.streams.http.site import serving_node
+from tidemem.streams.kafka.connection import load_config
+from tidemem.streams.local.journal import FolderLedger, Journal, own_database
+from tidemem.streams.local.node import LocalNode
+from tidemem.streams.tools import Tools, warm_up
+
+log = logging.getLogger(__name__)
+
+
+def run(arguments: Namespace) -> None:
+    if arguments.demo and (arguments.run or arguments.data_dir):
+        raise InputError("--demo has a shop of its own, and keeps nothing; drop RUN and --data-dir")
+    token = load_config(arguments.config).http_token
+    log_to_stderr()
+    with ExitStack() as stack:
+        folder = arguments.data_dir or DEFAULT_DATA_DIR
+        if arguments.demo:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tidemem-demo-")))
+        listener = stack.enter_context(bind(arguments.host, arguments.port, token))
+        stack.enter_context(tuned())
+        node = _open_node(arguments, folder, stack)
+        asyncio.run(_serve(node, listener, token, arguments))
+    log.info("Stopped")
+    if node.tools.lms.memory:
+        os._exit(0)  # not to wait for the calls of a batch that was given up
+
+
+def _open_node(arguments: Namespace, folder: Path, stack: ExitStack) -> LocalNode:
+    cache, revise = cache_folder(), partial(revised, arguments, changes_of(arguments))
+    lms, database = models_of(arguments, cache), stack.enter_context(own_database(folder))
+
+    def open_encoder(name: str) -> CachedEncoder:
+        return CachedEncoder(SentenceEncoder(name), cache)
+
+    gc.disable()  # nothing that is loaded is garbage
+    stack.callback(gc.enable)
+    with progress_bar() as progress:
+        view, settings = open_served(database, folder, arguments, open_encoder, revise, progress)
+    journal = stack.enter_context(closing(Journal(database)))
+    encoder = SentenceEncoder(settings.encoder, settings.encoder_prompts)
+    (cached := CachedEncoder(encoder, cache)).check()
+    account = Account(arguments.budget, charges_cached=False, keeps_work=True)
+    if arguments.budget != Budget():
+        account.ledger = FolderLedger(journal)
+    tools = Tools(cached, encoder, ExtractiveWriter(), lms, account, cache)
+    # No topic has a subscriber here, so a list is made only when it is asked for.
+    node = LocalNode(journal, view, replace(settings, recommend_after_events=False), tools)
+    warm_up(node.worker)
+    gc.freeze()  # a pass over all that has been loaded would stall every request
+    gc.enable()
+    counts = ", ".join(f"{count:,} {kind}" for kind, count in node.metrics.rows().items())
+    log.info(
+        "%s holds %s; %s method, %s encoder", folder, counts, settings.method.name, cached.name
+    )
+    return node
+
+
+async def _serve(
+    node: LocalNode, listener: socket.socket, token: str, arguments: Namespace
+) -> None:
+    stop = stop_event(with_stdin=arguments.stop_with_stdin)
+    limit = asyncio.create_task(limit_the_drain(stop))
+    lms, account, settings = node.tools.lms, node.tools.account, node.worker.settings
+    if lms.memory:
+        asked = (lms, [settings.method], settings, account, arguments.lm_scoring)
+        await begin_checking(lms, account, partial(check_models, *asked))
+    async with serving_node(node, CONSOLE, listener, token):
+        log.info("Ready. The console is at %s", url_of(listener))
+        demo = asyncio.create_task(_demo(url_of(listener), token)) if arguments.demo else None
+        await node.run(stop)
+        if demo:
+            demo.cancel()
+    await node.save_derived()
+    await limit
+
+
+async def _demo(url: str, token: str) -> None:
+    log.info("The shop and its customers are synthetic. Ctrl-C stops it")
+    try:
+        async with open_client(url, token) as client:
+            await send_traffic(client)
+    except (InputError, UnavailableError) as error:
+        log.error("The demo's traffic has stopped: %s", error)

@@ -1,0 +1,54 @@
+"""The process of a worker or a server: how it is tuned, and how it is stopped."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from threadpoolctl import threadpool_limits
+
+_DRAIN_SECONDS = 60
+_SWITCH_SECONDS = 0.001  # how long a computing thread can keep the event loops waiting
+_YOUNG_OBJECTS = 50_000  # more than a batch makes, so that most go before the collector looks
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def tuned() -> Iterator[None]:
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    gc.set_threshold(_YOUNG_OBJECTS)
+    with threadpool_limits(1, "blas"):  # its products are too small to share out
+        yield
+
+
+def stop_event(*, with_stdin: bool) -> asyncio.Event:
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+
+    def stdin_closed() -> None:
+        loop.remove_reader(sys.stdin)
+        stop.set()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, stop.set)
+    if with_stdin:
+        loop.add_reader(sys.stdin, stdin_closed)
+    return stop
+
+
+async def limit_the_drain(stop: asyncio.Event) -> None:
+    """With the broker gone or a model stuck, neither a batch nor a client would ever finish."""
+
+    def give_up() -> None:
+        log.error("Could not stop in %d s. What is not committed will run again", _DRAIN_SECONDS)
+        os._exit(1)
+
+    await stop.wait()
+    deadline = threading.Timer(_DRAIN_SECONDS, give_up)
+    deadline.daemon = True
+    deadline.start()

@@ -1,0 +1,34 @@
+"""From `--settings` and the flags beside it to settings."""
+
+from argparse import Namespace
+
+from msgspec.structs import replace
+
+from tidemem.schemas.errors import InputError
+from tidemem.schemas.methods import method_named
+from tidemem.schemas.prompts import load_prompts
+from tidemem.schemas.settings import Settings
+from tidemem.schemas.settings_file import Changes, chosen_changes
+
+
+def changes_of(arguments: Namespace) -> Changes:
+    """The file's, with `--rules` and `--method`."""
+    changes = chosen_changes(getattr(arguments, "settings", None))
+    for flag, key in (("rules", "rules"), ("method", "preset")):
+        if given := getattr(arguments, flag, None):
+            if getattr(changes, key):
+                raise InputError(f"{arguments.settings} sets {key}, and so does --{flag}; drop one")
+            changes = replace(changes, **{key: given})
+    return changes
+
+
+def revised(arguments: Namespace, changes: Changes, stored: Settings) -> Settings:
+    """A live memory's settings. What neither the flags nor the file names stays as stored."""
+    method = stored.method
+    if changes.preset or arguments.set:
+        method = method_named(changes.preset or method.name, tuple(arguments.set))
+    prompts = load_prompts(arguments.prompts) if arguments.prompts else stored.prompts
+    settings = changes.applied_to(replace(stored, method=method, prompts=prompts))
+    if settings.method.needs_lm and not arguments.lm:
+        raise InputError(f"the {method.name} method needs a language model; add --lm")
+    return settings

@@ -1,0 +1,118 @@
+// How the server is doing: rates, lag, the language model, and the served lists' hit rate.
+
+const POINTS = 30; // of a chart, at most
+const seconds = orDash((value) => `${tenths(value)} s`);
+
+/** Wilson's interval, which takes the events as independent. */
+function share(hits, count) {
+  if (!count) return { value: null, ci95: [null, null] };
+  const [rate, room] = [hits / count, 1.96 ** 2 / count];
+  const reach = Math.sqrt(rate * (1 - rate) * room + room ** 2 / 4);
+  const bound = (side) => (rate + room / 2 + side * reach) / (1 + room);
+  return { value: rate, ci95: [bound(-1), bound(1)] };
+}
+
+/** The sums of the ticks from `since` up to `until`, and the seconds that they cover. */
+function span({ timeline, started_at, now }, since, until) {
+  const within = timeline.filter(({ at }) => at >= since && at < until);
+  const sum = (key) => within.reduce((total, tick) => total + tick[key], 0);
+  const length = Math.max(Math.min(until, now) - Math.max(since, started_at), 1);
+  const [events, lists] = [sum("events") / length, sum("lists") / length];
+  return { events, lists, scored: sum("scored"), hitRate: share(sum("hits"), sum("scored")) };
+}
+
+/** Up to an hour, cut into equal spans of whole ticks. `x` is minutes from now. */
+function spans(status) {
+  const { now, started_at, tick_seconds } = status;
+  const first = Math.max(started_at, now - 3600);
+  const width = tick_seconds * Math.ceil((now - first + 1) / POINTS / tick_seconds);
+  const found = [];
+  for (let since = width * Math.floor(first / width); since < now; since += width) {
+    const x = (Math.min(since + width, now) - now) / 60;
+    found.push({ x, ...span(status, since, since + width) });
+  }
+  return found;
+}
+
+function healthTiles(status) {
+  const { now, tick_seconds, lag, lm, rows } = status;
+  const lately = span(status, tick_seconds * (Math.floor(now / tick_seconds) - 2), Infinity);
+  const hour = span(status, 0, Infinity);
+  const waiting = lag && Object.values(lag).reduce((total, { records }) => total + records, 0);
+  const oldest = lag && Math.max(...Object.values(lag).map((behind) => behind.seconds));
+  const spent = (used, cap, noun) =>
+    cap == null ? counted(used, noun) : `${whole(used)} of ${counted(cap, noun)}`;
+  return [
+    tile("Events a second", tenths(lately.events), `${tenths(lately.lists)} lists served a second`),
+    tile("Lag", seconds(oldest), lag && `${counted(waiting, "record")} waiting`),
+    tile(
+      "Memory staleness",
+      seconds(status.memory_staleness_seconds),
+      lag && `${counted(status.memory_backlog, "update")} waiting`,
+    ),
+    tile(
+      "Served hit rate",
+      percent(hour.hitRate.value),
+      `of ${counted(hour.scored, "choice")} in the last hour`,
+    ),
+    tile(
+      "Language model",
+      lm ? (lm.outage ? "Down" : "Up") : "None",
+      lm
+        ? `${spent(lm.calls, lm.budget.calls, "call")}, ${spent(lm.tokens, lm.budget.tokens, "token")}`
+        : "Notes are extractive",
+    ),
+    tile(
+      "Users",
+      whole(rows.users),
+      `${counted(rows.items, "item")}, ${counted(rows.notes, "note")}, ` +
+        counted(status.drift_alarms, "drift alarm"),
+    ),
+  ];
+}
+
+function healthSection() {
+  let points = [];
+  const [problems, tiles] = [Object.assign(el("div"), { role: "alert" }), el("div.tiles")];
+  const timeChart = (y, format, estimates) =>
+    lineChart({
+      systems: ["tidemem"],
+      lead: "tidemem",
+      points: () => points.flatMap(estimates),
+      x: { title: "Minutes from now" },
+      y,
+      format,
+      height: 240,
+    });
+  const rate = timeChart({ title: "Events a second" }, tenths, ({ x, events }) => ({
+    x,
+    estimate: { value: events, ci95: [null, null] },
+  }));
+  const hits = timeChart({ title: "Served hit rate", tickformat: ".0%" }, percent, (point) =>
+    point.scored < FEWEST_EVENTS
+      ? []
+      : { x: point.x, estimate: point.hitRate, caption: counted(point.scored, "choice") },
+  );
+  const caption =
+    "Choices that were in a list served to their user since the choice before. " +
+    `Each point has ${FEWEST_EVENTS}+.`;
+  const node = section(
+    "Health",
+    heading("h1", "Console"),
+    problems,
+    tiles,
+    el(
+      "div.grid",
+      card("Events taken in", "Over the whole deployment, as they reach this server's view.", rate),
+      card("Hit rate of the lists served here", caption, hits),
+    ),
+  );
+  const complain = (lines) => refill(problems, lines, () => notice("Needs attention", lines));
+  const show = (status) => {
+    complain(status.problems);
+    fill(tiles, healthTiles(status));
+    points = spans(status);
+    for (const each of [rate, hits]) each.draw();
+  };
+  return { node, show, complain };
+}

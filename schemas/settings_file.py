@@ -1,0 +1,165 @@
+"""The settings file of `replay`, `drift`, `shadow`, `serve` and `worker`.
+
+Its top level changes the settings. Any other table is a named variant, with further changes.
+"""
+
+import math
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from tidemem.schemas.errors import InputError
+from tidemem.schemas.feedback import FeedbackSettings
+from tidemem.schemas.methods import method_named
+from tidemem.schemas.parsing import parse_kind
+from tidemem.schemas.rules import BUILT_IN, load_rules
+from tidemem.schemas.settings import Settings
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,39}")
+_LARGEST = 1e9
+_LEAST = {
+    "hidden": 2,
+    "half_life_days": 1e-6,
+    "interests_per_user": 1,
+    "audiences_per_item": 1,
+    "atoms_per_owner": 1,
+    "increments_per_owner": 1,
+    "sources_per_note": 1,
+    "max_mass": 1,
+    "examples_per_step": 1,
+}
+
+_S = TypeVar("_S", bound=Struct)
+
+
+class Changes(Struct, frozen=True, forbid_unknown_fields=True):
+    preset: str | None = None
+    rules: str | None = None
+    method: dict[str, Any] = {}
+    memory: dict[str, Any] = {}
+    ranker: dict[str, Any] = {}
+    drift: dict[str, Any] = {}
+    feedback: dict[str, Any] = {}
+
+    def applied_to(self, settings: Settings) -> Settings:
+        """The caller has chosen the method, by `preset` or otherwise."""
+        return replace(
+            settings,
+            rules=settings.rules if self.rules is None else load_rules(self.rules),
+            method=_changed(settings.method, self.method),
+            memory=_changed(settings.memory, self.memory),
+            ranker=_changed(settings.ranker, self.ranker),
+            drift=_changed(settings.drift, self.drift),
+            feedback=_feedback(settings.feedback, self.feedback),
+        )
+
+    def method_flags(self) -> tuple[str, ...]:
+        """The method's changes as `--set` takes them."""
+        return tuple(
+            f"{key}={','.join(value) if isinstance(value, list) else value}"
+            for key, value in self.method.items()
+        )
+
+
+class SettingsFile(NamedTuple):
+    common: Changes
+    named: dict[str, Changes]  # each with the common changes too
+
+
+def read_settings_file(file: Path) -> SettingsFile:
+    try:
+        tables = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read the settings {file}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file} is not valid TOML: {error}") from None
+    if not tables:
+        raise InputError(f"{file} names no settings; docs/settings.md describes the file")
+    named = {
+        name: table
+        for name, table in tables.items()
+        if isinstance(table, dict) and name not in Changes.__struct_fields__
+    }
+    top = {key: value for key, value in tables.items() if key not in named}
+    with _blaming(str(file)):
+        found = SettingsFile(_checked(top, file), {})
+    for name, table in named.items():
+        with _blaming(f"[{name}] in {file}"):
+            if not _NAME.fullmatch(name):
+                raise InputError("a name is up to 40 letters, digits, dots, dashes or underscores")
+            found.named[name] = _checked(_merged(top, table), file)
+    return found
+
+
+def chosen_changes(where: str | None) -> Changes:
+    """Those of `FILE`, or of one variant with `FILE#NAME`."""
+    if where is None:
+        return Changes()
+    path, hash_, name = where.rpartition("#")
+    if not hash_ or Path(where).exists():
+        path, name = where, ""
+    common, named = read_settings_file(Path(path))
+    if name in named or (not name and common != Changes()):
+        return named.get(name, common)
+    lacks = f"has no [{name}]" if name else "has only named settings"
+    raise InputError(f"{path} {lacks}; add #NAME to choose from: {', '.join(named) or 'none'}")
+
+
+def check_revision(stored: Settings, revised: Settings) -> None:
+    if revised.ranker.hidden != stored.ranker.hidden:
+        raise InputError(
+            f"this memory's ranker has ranker.hidden = {stored.ranker.hidden}, which cannot "
+            "change; replay the log with the new settings, and begin from that run"
+        )
+
+
+@contextmanager
+def _blaming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, ValueError) as error:
+        cause = str(error).rstrip(".")
+        raise InputError(
+            f"{place} is wrong: {cause}. docs/settings.md describes the file."
+        ) from None
+
+
+def _checked(table: Mapping[str, Any], file: Path) -> Changes:
+    changes = msgspec.convert(table, Changes)
+    if changes.rules is not None and changes.rules not in BUILT_IN:
+        changes = replace(changes, rules=str(file.parent / changes.rules))
+    changes.applied_to(Settings(method=method_named(changes.preset or "tidemem")))
+    return changes
+
+
+def _merged(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(earlier)
+    for key, value in later.items():
+        are_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = _merged(merged[key], value) if are_tables else value
+    return merged
+
+
+def _feedback(settings: FeedbackSettings, changes: Mapping[str, Any]) -> FeedbackSettings:
+    """A kind is spelled as an event's is read, or `add-to-cart` would match no event."""
+    changed = _changed(replace(settings, kinds={}), changes)
+    kinds = {parse_kind(kind) or "": meaning for kind, meaning in changed.kinds.items()}
+    return replace(changed, kinds=settings.kinds | kinds)
+
+
+def _changed(settings: _S, changes: Mapping[str, Any]) -> _S:
+    fields = asdict(settings)
+    for key, value in changes.items():
+        if key not in fields:
+            raise InputError(f"there is no key {key!r}; choose from {', '.join(fields)}")
+        least = _LEAST.get(key, 0)
+        if type(value) in (int, float) and (math.isnan(value) or not least <= value <= _LARGEST):
+            raise InputError(f"{key} must be from {least:g} to {_LARGEST:g}")
+    return msgspec.convert(fields | dict(changes), type(settings))

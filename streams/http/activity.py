@@ -1,0 +1,107 @@
+"""What this process has lately taken in and served, and how often a served list was chosen from.
+
+A user's choice is scored against the lists that they were served since their choice before. It is
+a hit if any of them held the item. With no such list, it is not scored.
+"""
+
+import time
+from collections import OrderedDict, deque
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec import Struct
+
+from tidemem.operators.feedback import low_rating_in, meaning
+from tidemem.schemas.feedback import FeedbackSettings
+from tidemem.schemas.messages import Query
+from tidemem.schemas.tables import Event, Forgotten, Write, user_hash
+from tidemem.schemas.wire import Recommendation
+from tidemem.state.view import View
+
+TICK_SECONDS = 5
+
+_TICKS = 720  # an hour's
+_USERS = 50_000  # whose lists are held; the longest unserved go first
+_LISTS_PER_USER = 8
+_ITEMS_PER_LIST = 100
+_RECENT_USERS = 12
+
+
+class Tick(Struct, gc=False):
+    at: int = 0  # by the clock
+    events: int = 0
+    lists: int = 0
+    scored: int = 0
+    hits: int = 0
+
+
+class Activity:
+    """Only the thread that has the view may tell it of anything."""
+
+    def __init__(self, view: View, feedback: FeedbackSettings) -> None:
+        self.total = Tick(int(time.time()))
+        self._view, self._feedback = view, feedback
+        self._ticks = deque[Tick](maxlen=_TICKS)
+        self._recent = deque[str](maxlen=_RECENT_USERS)
+        # By user: the time of their latest event that a list knew of, and its items.
+        self._lists = OrderedDict[str, list[tuple[float, tuple[str, ...]]]]()
+
+    def timeline(self) -> list[Tick]:
+        """The last hour's ticks in which anything happened."""
+        since = time.time() - _TICKS * TICK_SECONDS
+        return [tick for tick in list(self._ticks) if tick.at >= since]
+
+    def recent_users(self) -> list[str]:
+        return list(dict.fromkeys(reversed(list(self._recent))))
+
+    def served(self, answers: Sequence[Recommendation], queries: Iterable[Query] = ()) -> None:
+        unobserved: dict[str, float] = {}
+        for event in (event for query in queries for event in query.unobserved):
+            unobserved[event.user_id] = max(event.timestamp, unobserved.get(event.user_id, 0))
+        for tick in (self._tick(), self.total):
+            tick.lists += len(answers)
+        for answer in answers:
+            if not (user_id := answer.user_id):
+                continue
+            times = self._view.users.history(user_id)["time"]
+            known = max(times[-1] if len(times) else -1.0, unobserved.get(user_id, -1.0))
+            held = self._lists.pop(user_id, [])[1 - _LISTS_PER_USER :]
+            items = tuple(item.item_id for item in answer.items[:_ITEMS_PER_LIST])
+            self._lists[user_id] = [*held, (known, items)]
+            if len(self._lists) > _USERS:
+                self._lists.popitem(last=False)
+
+    def watching(self, writes: Iterable[Write]) -> Iterator[Write]:
+        """Pass writes on to the view, and score the new events among them."""
+        for write in writes:
+            if isinstance(write.row, Event) and write.key not in self._view.events:
+                self._count(write.row)
+            elif isinstance(write.row, Forgotten):
+                self._forget(write.row.user_hash)
+            yield write
+
+    def _count(self, event: Event) -> None:
+        self._recent.append(event.user_id)
+        held = self._lists.get(event.user_id, [])
+        shown = [items for known, items in held if known < event.timestamp]
+        is_scored = bool(shown) and self._is_for(event)
+        if is_scored:
+            held[:] = [(known, items) for known, items in held if known >= event.timestamp]
+        for tick in (self._tick(), self.total):
+            tick.events += 1
+            tick.scored += is_scored
+            tick.hits += is_scored and any(event.item_id in items for items in shown)
+
+    def _forget(self, hashed: str) -> None:
+        self._recent.clear()
+        for user_id in [user_id for user_id in self._lists if user_hash(user_id) == hashed]:
+            del self._lists[user_id]
+
+    def _is_for(self, event: Event) -> bool:
+        low = low_rating_in(self._view.shared, self._feedback, [event.rating])
+        return meaning(event.kind, event.rating, low, self._feedback).is_for
+
+    def _tick(self) -> Tick:
+        at = int(time.time()) // TICK_SECONDS * TICK_SECONDS
+        if not self._ticks or self._ticks[-1].at != at:
+            self._ticks.append(Tick(at))
+        return self._ticks[-1]

@@ -1,0 +1,77 @@
+"""Answering queries from HTTP. Those that arrive together are ranked together."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+
+from tidemem.schemas.messages import Query
+from tidemem.schemas.wire import Recommendation
+from tidemem.streams.http.node import Node
+from tidemem.streams.stage import Send, Topic
+from tidemem.streams.stages.serve import answers
+from tidemem.streams.stages.understand import reads_with_a_model
+from tidemem.streams.topology import STAGE_OF
+
+_AT_ONCE = 32
+_WAITING_FOR_MODELS = 8  # each holds one of the view's threads
+
+Answer = tuple[Recommendation, bool]  # and whether the view was known to be up to date
+
+
+class Answering:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._waiting: list[tuple[Query, asyncio.Future[Answer]]] = []
+        self._task: asyncio.Task[None] | None = None
+        self._encoder_slots = asyncio.Semaphore(_WAITING_FOR_MODELS)
+        self._lm_slots = asyncio.Semaphore(_WAITING_FOR_MODELS)
+
+    async def online(self, query: Query) -> Answer:
+        """By the online ranker, with no language model."""
+        if query.instruction:  # it waits for the encoder, which the others must not
+            async with self._encoder_slots:
+                (found,), is_current = await self._node.read(partial(self._ranked, [query]))
+            return found, is_current
+        answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
+        self._waiting.append((query, answer))
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._answer_waiting())
+        return await answer
+
+    async def by_method(self, query: Query) -> Answer:
+        """As on the requests topic, where a model may read the instruction or rerank."""
+        worker = self._node.worker
+        is_read = query.instruction and reads_with_a_model(worker)
+        if worker.settings.method.ranker == "online" and not is_read:
+            return await self.online(query)
+        async with self._lm_slots:
+            return await self._node.read(partial(self._through_stages, query))
+
+    async def _answer_waiting(self) -> None:
+        while self._waiting:
+            batch, self._waiting = self._waiting[:_AT_ONCE], self._waiting[_AT_ONCE:]
+            try:
+                found, is_current = await self._node.read(
+                    partial(self._ranked, [query for query, _ in batch])
+                )
+            except Exception as error:
+                for _, answer in batch:
+                    if not answer.done():
+                        answer.set_exception(error)
+                continue
+            for (_, answer), recommendation in zip(batch, found, strict=True):
+                if not answer.done():
+                    answer.set_result((recommendation, is_current))
+
+    def _ranked(self, queries: Sequence[Query]) -> list[Recommendation]:
+        found = answers(queries, self._node.worker)
+        self._node.metrics.activity.served(found)
+        return found
+
+    def _through_stages(self, query: Query) -> Recommendation:
+        sent = Send(Topic.QUERIES, query.user_id, query)
+        while sent.topic != Topic.RECOMMENDATIONS:
+            (sent,) = STAGE_OF[sent.topic].run([sent.record], self._node.worker).sends
+        found: Recommendation = sent.record
+        self._node.metrics.activity.served([found])
+        return found

@@ -1,0 +1,64 @@
+"""What the routes ask of the process behind them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar, runtime_checkable
+
+from msgspec import Struct
+
+from tidemem.schemas.tables import Forgotten
+from tidemem.streams.http.metrics import Metrics
+from tidemem.streams.lag import Lag
+from tidemem.streams.stage import Send, Topic, Worker
+from tidemem.streams.tools import Tools
+
+_T = TypeVar("_T")
+
+
+class UnavailableError(Exception):
+    """It cannot be done now, and may be asked again."""
+
+
+class Probed(Protocol):
+    async def unready(self) -> str | None:
+        """Why it is not ready."""
+
+    def lm_outage(self) -> str | None:
+        """Why the language model cannot be asked."""
+
+    async def scrape(self) -> bytes: ...
+
+
+class Node(Probed, Protocol):
+    """A worker, or `serve`."""
+
+    worker: Worker
+    metrics: Metrics
+    tools: Tools
+    rebuilt: bool
+
+    async def lag(self) -> dict[Topic, Lag] | None:
+        """None if the broker does not answer."""
+
+    async def read(self, work: Callable[[], _T]) -> tuple[_T, bool]:
+        """Run work on the view, and say whether the view was known to be up to date."""
+
+    async def accept(self, sends: Sequence[Send]) -> None:
+        """Return once the records are stored for good."""
+
+    async def forget(self, user_id: str, until: float | None) -> tuple[Forgotten, bool] | None:
+        """The marker, and whether it was there and done already; None for an unknown user."""
+
+
+class Changes(Struct, frozen=True):
+    """Records in the order that they were stored. Ask again with after=next until next is end."""
+
+    records: list[Any]
+    next: int
+    end: int
+
+
+@runtime_checkable
+class KeepsChanges(Protocol):
+    """`serve`, which has no topics for an experiment to read."""
+
+    async def changes(self, topic: Topic, after: int, until: int | None) -> Changes: ...

@@ -1,0 +1,32 @@
+"""How far behind the stages are."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from tidemem.streams.stage import Topic
+
+_MEMORY_WORK = (Topic.MEMORY_JOBS, Topic.REFLECTIONS)
+_FEEDS_MEMORY = (
+    Topic.ITEMS,
+    Topic.ITEMS_BY_ID,
+    Topic.INTERACTIONS,
+    Topic.INTERACTIONS_BY_USER,
+    Topic.PREFERENCES,
+    Topic.SAID,
+    *_MEMORY_WORK,
+)
+
+
+class Lag(Struct, frozen=True):
+    records: int
+    seconds: float  # that the oldest of them has waited
+
+
+def memory_backlog(lag: Mapping[Topic, Lag]) -> int:
+    return sum(lag[topic].records for topic in _MEMORY_WORK)
+
+
+def memory_staleness(lag: Mapping[Topic, Lag]) -> float:
+    """The longest wait, in seconds, of anything that memory has yet to take in."""
+    return max(lag[topic].seconds for topic in _FEEDS_MEMORY)

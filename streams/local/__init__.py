@@ -1,0 +1,1 @@
+"""The runtime of `tidemem serve`: one process, on a data folder, with no broker."""

@@ -1,0 +1,206 @@
+"""The data folder's format: one SQLite file of table rows, queued records and derived state.
+
+A row gets a new, higher id whenever it is written, so each table reads as a compacted changelog.
+"""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from tidemem.operators.pruning.absorb import absorb
+from tidemem.schemas.errors import InputError
+from tidemem.schemas.settings import Settings
+from tidemem.schemas.tables import ROW_TYPES, Key, Row, Table, Write
+from tidemem.state.snapshots.derived import derived_frames, restore_derived
+from tidemem.state.view import View
+from tidemem.streams.stage import Topic
+from tidemem.streams.topology import STAGE_OF
+
+FORMAT_VERSION = 1
+FILE_NAME = "memory.sqlite"
+
+_LAST_ID = 2**63 - 1
+_SCHEMA = (
+    "CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL)",
+    "CREATE TABLE queue (id INTEGER PRIMARY KEY, topic TEXT, key, record BLOB, sent_at REAL)",
+    "CREATE TABLE derived (id INTEGER PRIMARY KEY, frame BLOB NOT NULL)",
+    *(
+        f"CREATE TABLE {table} (id INTEGER PRIMARY KEY AUTOINCREMENT, key BLOB UNIQUE, row BLOB)"
+        for table in Table
+    ),
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Manifest(Struct, frozen=True):
+    dimension: int
+    settings: Settings
+    origin: str | None = None  # a fingerprint of the run that the memory began with
+
+
+class Queued(NamedTuple):
+    id: int
+    topic: Topic
+    key: str | bytes | None
+    record: Any
+    sent_at: float
+
+
+class _Frames:
+    def __init__(self, frames: Iterator[tuple[bytes]]) -> None:
+        self._frames = frames
+
+    def read(self, type_: Any) -> Any:
+        return msgspec.msgpack.decode(next(self._frames)[0], type=type_)
+
+
+class Database:
+    """One thread at a time may use it."""
+
+    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
+        self._sql, self._path = connection, path
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with as_input_error(self._path), self._sql:
+            self._sql.execute("BEGIN")
+            yield
+
+    def manifest(self) -> Manifest | None:
+        """None until a memory has been begun, whole."""
+        with as_input_error(self._path):
+            ((found,),) = self._sql.execute("PRAGMA user_version")
+        if found > FORMAT_VERSION:
+            raise InputError(
+                f"{self._path} has format version {found}, and this tidemem reads version "
+                f"{FORMAT_VERSION}; upgrade tidemem"
+            )
+        return self.fact("manifest", Manifest) if found else None
+
+    def begin(self, manifest: Manifest, view: View) -> None:
+        with self.transaction():
+            for statement in _SCHEMA:
+                self._sql.execute(statement)
+            self.set_fact("manifest", manifest)
+            for table in Table:
+                rows: Iterable[Row] = view.rows(table)
+                if table == Table.EVENTS:
+                    rows = sorted(view.events.rows(), key=lambda event: event.timestamp)
+                self._put(table, rows)
+            self.save_derived(view)
+        self.truncate_log()
+
+    def fact(self, name: str, type_: Any) -> Any:
+        with as_input_error(self._path):
+            found = self._sql.execute("SELECT value FROM facts WHERE name = ?", [name]).fetchall()
+            return msgspec.json.decode(found[0][0], type=type_) if found else None
+
+    def set_fact(self, name: str, value: object) -> None:
+        self._sql.execute("REPLACE INTO facts VALUES (?, ?)", (name, msgspec.json.encode(value)))
+
+    def store(self, done: Iterable[int], queued: Iterable[Queued], writes: Iterable[Write]) -> None:
+        """Take the records that are `done` off the queue, add others, and write the rows."""
+        waiting = {record.id: record for record in queued}
+        stored = [(id_,) for id_ in done if waiting.pop(id_, None) is None]
+        self._sql.executemany("DELETE FROM queue WHERE id = ?", stored)
+        self._sql.executemany(
+            "INSERT INTO queue VALUES (?, ?, ?, ?, ?)",
+            [(q.id, q.topic, q.key, _encode(q.record), q.sent_at) for q in waiting.values()],
+        )
+        latest: dict[Table, dict[Key, Row | None]] = {}
+        for write in writes:
+            latest.setdefault(write.table, {})[write.key] = write.row
+        for table, rows in latest.items():
+            deleted = [(_encode(key),) for key, row in rows.items() if row is None]
+            self._sql.executemany(f"DELETE FROM {table} WHERE key = ?", deleted)
+            self._put(table, filter(None, rows.values()))
+        if Table.FORGOTTEN in latest:  # it would bring the user back
+            self._sql.execute("DELETE FROM derived")
+
+    def queued(self) -> list[Queued]:
+        found = []
+        with as_input_error(self._path):
+            for id_, name, key, packed, at in self._sql.execute("SELECT * FROM queue ORDER BY id"):
+                record: Any = msgspec.msgpack.decode(packed, type=STAGE_OF[Topic(name)].record)
+                found.append(Queued(id_, Topic(name), key, record, at))
+        return found
+
+    def end(self, table: Table) -> int:
+        ((last,),) = self._sql.execute(f"SELECT coalesce(max(id), 0) FROM {table}")
+        return int(last)
+
+    def rows(
+        self, table: Table, after: int = 0, until: int = _LAST_ID, most: int = -1
+    ) -> Iterator[tuple[int, Row]]:
+        decode = msgspec.msgpack.Decoder(ROW_TYPES[table]).decode
+        query = f"SELECT id, row FROM {table} WHERE id > ? AND id <= ? ORDER BY id LIMIT ?"
+        return ((id_, decode(row)) for id_, row in self._sql.execute(query, (after, until, most)))
+
+    def save_derived(self, view: View) -> None:
+        """The view must hold exactly the stored rows."""
+        self._sql.execute("DELETE FROM derived")
+        if not view.forgotten.under_way:
+            self.set_fact("derived_at", {table: self.end(table) for table in Table})
+            for frame in derived_frames(view):
+                self._sql.execute("INSERT INTO derived (frame) VALUES (?)", [_encode(frame)])
+
+    def load_view(self, manifest: Manifest) -> View:
+        """Only the events that were stored after the derived state are absorbed anew."""
+        view, loaded = View(manifest.dimension), dict.fromkeys(Table, 0)
+        if self._sql.execute("SELECT id FROM derived LIMIT 1").fetchall():
+            loaded |= self.fact("derived_at", dict[Table, int])
+            for table, end in loaded.items():
+                for _, row in self.rows(table, until=end):
+                    view.put(row)
+            with closing(self._sql.execute("SELECT frame FROM derived ORDER BY id")) as frames:
+                restore_derived(view, _Frames(frames))
+        for table, end in loaded.items():
+            for _, row in self.rows(table, after=end):
+                view.put(row)
+        absorb(view, manifest.settings)
+        return view
+
+    def scrub(self) -> bool:
+        """Leave no bytes of deleted rows in the files. False while a reader keeps some there."""
+        with as_input_error(self._path):
+            self._sql.execute("VACUUM")
+        return self.truncate_log()
+
+    def truncate_log(self) -> bool:
+        with as_input_error(self._path):
+            ((is_busy, _, _),) = self._sql.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        return not is_busy
+
+    def _put(self, table: Table, rows: Iterable[Row]) -> None:
+        packed = ((_encode(row.key), _encode(row)) for row in rows)
+        self._sql.executemany(f"REPLACE INTO {table} (key, row) VALUES (?, ?)", packed)
+
+
+@contextmanager
+def open_database(folder: Path) -> Iterator[Database]:
+    path = folder / FILE_NAME
+    with as_input_error(path):
+        connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    with closing(connection):
+        with as_input_error(path):
+            connection.execute("PRAGMA journal_mode = WAL")
+            connection.execute("PRAGMA synchronous = FULL")
+        yield Database(connection, path)
+
+
+@contextmanager
+def as_input_error(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, msgspec.MsgspecError) as error:
+        raise InputError(
+            f"cannot use {path}: {error}. Check the disk's free space and permissions; "
+            "if the file is damaged, restore a backup into a new --data-dir."
+        ) from None

@@ -1,0 +1,136 @@
+"""The stages' queues, and the one thread that stores every change in the order it was made.
+
+Memory runs ahead of the disk, but the disk always holds a whole prefix of the changes: a batch's
+input leaves the queue in the transaction that stores its outputs and rows.
+"""
+
+import fcntl
+import itertools
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tidemem.schemas.errors import InputError, writing_to
+from tidemem.schemas.tables import Write
+from tidemem.streams.lag import Lag
+from tidemem.streams.local.database import Database, Queued, open_database
+from tidemem.streams.stage import Send, Topic
+from tidemem.streams.topology import STAGE_OF
+
+_T = TypeVar("_T")
+
+
+class Journal:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._thread = ThreadPoolExecutor(1, "journal")
+        self._lock = threading.Lock()
+        self._queues = {topic: deque[Queued]() for topic in STAGE_OF}
+        self._unstored: tuple[list[int], list[Queued], list[Write]] = ([], [], [])
+        self._failure: BaseException | None = None
+        self.last_id = 0
+        for queued in database.queued():
+            self._queues[queued.topic].append(queued)
+            self.last_id = queued.id
+
+    def waiting(self, topic: Topic) -> int:
+        return len(self._queues[topic])
+
+    def first(self, topic: Topic, most: int) -> list[Queued]:
+        """They stay queued until a change has them as done."""
+        with self._lock:
+            return list(itertools.islice(self._queues[topic], most))
+
+    def lag(self) -> dict[Topic, Lag]:
+        now = time.time()
+        with self._lock:
+            return {
+                topic: Lag(len(queue), round(max(now - queue[0].sent_at, 0), 1) if queue else 0.0)
+                for topic, queue in self._queues.items()
+            }
+
+    def change(
+        self, sends: Sequence[Send], writes: Sequence[Write] = (), done: Sequence[Queued] = ()
+    ) -> Future[None]:
+        """It takes effect on the queues at once. The future ends when it is on the disk."""
+        now = time.time()
+        with self._lock:
+            finished, queued, written = self._unstored
+            for record in done:
+                queue = self._queues[record.topic]
+                if queue and queue[0] is record:  # or it has been dropped
+                    finished.append(queue.popleft().id)
+            for sent in sends:
+                if sent.topic in self._queues:
+                    self.last_id += 1
+                    queued.append(record := Queued(self.last_id, *sent, now))
+                    self._queues[sent.topic].append(record)
+            written += writes
+        return self.after_storing(lambda database: None)
+
+    def drop(self, topic: Topic, is_unwanted: Callable[[Any], bool]) -> None:
+        """Take records off a queue unrun. The next change stores that."""
+        with self._lock:
+            dropped = {queued.id for queued in self._queues[topic] if is_unwanted(queued.record)}
+            self._queues[topic] = deque(q for q in self._queues[topic] if q.id not in dropped)
+            self._unstored[0].extend(dropped)
+
+    def after_storing(self, work: Callable[[Database], _T]) -> Future[_T]:
+        """Use the database, once it holds every change made so far."""
+
+        def stored_first() -> _T:
+            self._store()
+            return work(self._database)
+
+        return self._thread.submit(stored_first)
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def _store(self) -> None:
+        if self._failure:  # a later change must not be stored without the one that failed
+            raise self._failure
+        with self._lock:
+            changes, self._unstored = self._unstored, ([], [], [])
+        if any(changes):
+            try:
+                with self._database.transaction():
+                    self._database.store(*changes)
+            except BaseException as error:
+                self._failure = error
+                raise
+
+
+class FolderLedger:
+    """The ledger of `--budget`, in which earlier starts count as the other processes."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        spent = journal.after_storing(lambda database: database.fact("spent", tuple[int, int]))
+        self._earlier: tuple[int, int] = spent.result() or (0, 0)
+
+    def declare(self, calls: int, tokens: int) -> tuple[int, int]:
+        spent = (self._earlier[0] + calls, self._earlier[1] + tokens)
+        self._journal.after_storing(lambda database: database.set_fact("spent", spent)).result()
+        return self._earlier
+
+
+@contextmanager
+def own_database(folder: Path) -> Iterator[Database]:
+    """Open a data folder that no other server has. The lock goes with the process."""
+    with ExitStack() as stack:
+        with writing_to(folder):
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            lock = stack.enter_context((folder / "lock").open("w"))
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(
+                    f"another server is using {folder}; stop it, or choose another --data-dir"
+                ) from None
+        yield stack.enter_context(open_database(folder))

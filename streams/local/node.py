@@ -1,0 +1,172 @@
+"""One server's life on a data folder, and what its routes ask of it."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+from tidemem.inference.cache import forget_user_text
+from tidemem.inference.reply_cache import forget_replies
+from tidemem.schemas.messages import Reflection
+from tidemem.schemas.settings import Settings
+from tidemem.schemas.tables import ERASER, CatalogueItem, Event, Forgotten, Table, user_hash
+from tidemem.schemas.wire import Interaction, Item
+from tidemem.state.view import View
+from tidemem.streams.http.metrics import Metrics
+from tidemem.streams.http.node import Changes, UnavailableError
+from tidemem.streams.lag import Lag
+from tidemem.streams.local.database import Database
+from tidemem.streams.local.journal import Journal
+from tidemem.streams.local.stages import Stages
+from tidemem.streams.shared_view import OvertakenError, SharedView
+from tidemem.streams.stage import Send, Topic
+from tidemem.streams.stages.erase import erasure_of, is_done
+from tidemem.streams.tools import Tools
+
+_MOST_WAITING = 100_000  # records that need no language model
+_CHANGES_AT_ONCE = 1000
+_POLL_SECONDS = 0.05
+_SCRUB_RETRY_SECONDS = 5.0
+_BEFORE_AN_ERASURE = (
+    Topic.INTERACTIONS,
+    Topic.INTERACTIONS_BY_USER,
+    Topic.PREFERENCES,
+    Topic.SAID,
+    Topic.MEMORY_JOBS,
+)
+
+_T = TypeVar("_T")
+
+
+class LocalNode:
+    rebuilt = True  # the view is loaded before anything listens
+
+    def __init__(self, journal: Journal, view: View, settings: Settings, tools: Tools) -> None:
+        self.tools, self._journal, self._shared = tools, journal, SharedView(view)
+        self.metrics = Metrics(view, settings, tools.account, tools.lms)
+        self.worker = tools.worker(self._shared, settings, self.metrics)
+        self._stages = Stages(self.worker, self._shared, journal, self.metrics)
+        self._scrubbed = -1  # the era
+        self._has_scrubbed = asyncio.Condition()
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Until `stop` is set. A failure sets it too."""
+        try:
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(work) for work in (self._stages.run(), self._scrub())]
+                await stop.wait()
+                for task in tasks:
+                    task.cancel()
+        except ExceptionGroup as errors:
+            error: Exception = errors
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            raise error from None
+        finally:
+            stop.set()
+            await self._stages.stop()
+
+    async def save_derived(self) -> None:
+        """Once it has stopped, so that the next start gives the same lists and derives nothing."""
+
+        def save(database: Database) -> None:
+            with database.transaction():
+                database.save_derived(self.worker.view)
+
+        await self._shared.run(lambda: self._journal.after_storing(save).result())
+
+    async def unready(self) -> str | None:
+        return None
+
+    def lm_outage(self) -> str | None:
+        return self.tools.lms.outage()
+
+    async def lag(self) -> dict[Topic, Lag]:
+        return self._journal.lag()
+
+    async def scrape(self) -> bytes:
+        return self.metrics.scrape(self._journal.lag())
+
+    async def read(self, work: Callable[[], _T]) -> tuple[_T, bool]:
+        self._stages.read_at = time.monotonic()
+        while True:
+            with suppress(OvertakenError):
+                return await self._shared.run(work), True
+
+    async def accept(self, sends: Sequence[Send]) -> None:
+        topics = (*_BEFORE_AN_ERASURE, Topic.ITEMS, Topic.ITEMS_BY_ID, Topic.EXAMPLES)
+        if (waiting := sum(map(self._journal.waiting, topics))) >= _MOST_WAITING:
+            raise UnavailableError(
+                f"{waiting:,} records wait, so none was stored; send more slowly"
+            )
+        await self._stages.send(sends)
+
+    async def forget(self, user_id: str, until: float | None) -> tuple[Forgotten, bool] | None:
+        view = self.worker.view
+        await self._stages.barrier(_BEFORE_AN_ERASURE)
+        erasure = await self._shared.run(lambda: erasure_of(user_id, view, until))
+        if erasure is None:
+            return None
+        if not (was_done := is_done(erasure, view)):
+            await self._stages.send([Send(Topic.ERASURES, ERASER, erasure)])
+            await self._stages.until(lambda: is_done(erasure, view))
+        era = view.forgotten.era
+        async with self._has_scrubbed:
+            await self._has_scrubbed.wait_for(lambda: self._scrubbed >= era)
+        return view.forgotten.rows[erasure.user_hash,], was_done
+
+    async def changes(self, topic: Topic, after: int, until: int | None) -> Changes:
+        table = Table.EVENTS if topic == Topic.INTERACTIONS else Table.ITEMS
+
+        def read(database: Database) -> Changes:
+            end = database.end(table) if until is None else until
+            found = list(database.rows(table, after, end, _CHANGES_AT_ONCE))
+            reached = found[-1][0] if len(found) == _CHANGES_AT_ONCE else max(end, after)
+            return Changes([_as_sent(row) for _, row in found], reached, end)
+
+        return await self._on_database(read)
+
+    async def _scrub(self) -> None:
+        """Clear what erasures leave in files, beginning with any that a crash cut short."""
+        forgotten = self.worker.view.forgotten
+        scrubbed = await self._on_database(lambda database: database.fact("scrubbed", int)) or 0
+        while True:
+            async with self._has_scrubbed:
+                self._scrubbed = scrubbed
+                self._has_scrubbed.notify_all()
+            await self._stages.until(
+                lambda: forgotten.era != self._scrubbed and not forgotten.under_way
+            )
+            scrubbed = forgotten.era
+            await self._scrub_files(scrubbed)
+
+    async def _scrub_files(self, era: int) -> None:
+        shared, view = self._shared, self.worker.view
+        await self._stages.barrier([Topic.MEMORY_JOBS])
+        # A reply that is still on its way would be cached after the rest had gone.
+        while await shared.run(lambda: shared.awaits_a_model_since_before(era)):
+            await asyncio.sleep(_POLL_SECONDS)
+        await shared.run(lambda: self._journal.drop(Topic.REFLECTIONS, self._is_forgotten))
+        gone = {marker.user_hash for marker in list(view.forgotten.rows.values())}
+        await asyncio.to_thread(forget_replies, self.tools.cache, lambda u: user_hash(u) in gone)
+        await asyncio.to_thread(forget_user_text, self.tools.cache)
+        while not await self._on_database(Database.scrub):
+            await asyncio.sleep(_SCRUB_RETRY_SECONDS)
+        await self._on_database(lambda database: database.set_fact("scrubbed", era))
+
+    def _is_forgotten(self, reflection: Reflection) -> bool:
+        event = reflection.event
+        return self.worker.view.forgotten.covers(event.user_id, event.timestamp)
+
+    async def _on_database(self, work: Callable[[Database], _T]) -> _T:
+        return await asyncio.wrap_future(self._journal.after_storing(work))
+
+
+def _as_sent(row: object) -> Interaction | Item:
+    if isinstance(row, CatalogueItem):
+        return row.item
+    assert isinstance(row, Event)
+    return Interaction(
+        row.user_id, row.item_id, row.timestamp, row.event_id, row.rating, kind=row.kind
+    )

@@ -1,0 +1,46 @@
+"""What a live runtime's stages call, and the worker that lets go of the view meanwhile."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tidemem.inference.account import Account
+from tidemem.inference.encoder import Encoder
+from tidemem.inference.models import Model, Models
+from tidemem.operators.notes.writer import Writer
+from tidemem.operators.ranking.rank import standing_query
+from tidemem.schemas.settings import Settings
+from tidemem.schemas.wire import DEFAULT_K
+from tidemem.streams.http.metrics import Metrics
+from tidemem.streams.shared_view import SharedView, YieldingEncoder, YieldingModel, YieldingWriter
+from tidemem.streams.stage import Worker
+from tidemem.streams.stages.serve import answers
+
+
+@dataclass(frozen=True, slots=True)
+class Tools:
+    item_encoder: Encoder
+    instruction_encoder: Encoder
+    writer: Writer
+    lms: Models
+    account: Account
+    cache: Path
+
+    def worker(self, shared: SharedView, settings: Settings, metrics: Metrics) -> Worker:
+        def yielding(model: Model | None) -> YieldingModel | None:
+            return YieldingModel(model.charged_to(self.account), shared) if model else None
+
+        return Worker(
+            shared.view,
+            settings,
+            YieldingEncoder(self.item_encoder, shared, metrics.encoded.inc),
+            YieldingWriter(self.writer, shared, metrics.written.inc),
+            YieldingEncoder(self.instruction_encoder, shared, metrics.encoded.inc),
+            yielding(self.lms.memory),
+            yielding(self.lms.rank),
+        )
+
+
+def warm_up(worker: Worker) -> None:
+    """Build and load what the first batch otherwise would, with queries waiting."""
+    worker.view.item_index.nearest(worker.view.catalogue.vectors[:1], 1)
+    answers([standing_query("", DEFAULT_K)], worker)

@@ -1,0 +1,47 @@
+"""A real browser, in which a page must never fail or run what a user wrote."""
+
+import shutil
+from contextlib import contextmanager
+
+from playwright.sync_api import sync_playwright
+
+MARKUP = '</script><script>alert(1)</script><!--<u>%{y}&lt;"'
+BROWSERS = ("chromium-headless-shell", "chromium", "google-chrome")  # the quickest first
+PATIENCE_MS = 120_000
+
+
+@contextmanager
+def open_page(**options):
+    """The page, and lists that gather its faults and the URLs that it asks for."""
+    chromium = next(filter(None, map(shutil.which, BROWSERS)), None)
+    assert chromium, f"these tests need one of {BROWSERS} on PATH"
+    faults, requests = [], []
+
+    def answer(dialog):
+        if dialog.type != "confirm":
+            faults.append("a script ran")
+        dialog.accept()
+
+    # Not for the whole session: Playwright keeps an event loop running in this thread.
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+        page = browser.new_page(**options)
+        page.set_default_timeout(PATIENCE_MS)
+        page.on("console", lambda line: faults.append(line.text))
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("dialog", answer)
+        page.on("request", lambda request: requests.append(request.url))
+        yield page, faults, requests
+        browser.close()
+
+
+def drawn(page):
+    page.locator(".chart[aria-busy=true]").first.wait_for(state="detached")
+    assert page.evaluate("() => document.documentElement.scrollWidth <= innerWidth")
+    for accident in ("undefined", "NaN", "null", "[object"):
+        assert accident not in page.locator("main").text_content()
+    return page
+
+
+def card(page, title):
+    return page.locator(".card", has=page.get_by_role("heading", name=title, exact=True))

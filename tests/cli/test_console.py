@@ -1,0 +1,106 @@
+"""The console in a real browser: on a phone, in dark mode, and by keyboard alone."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from urllib.parse import quote
+
+import pytest
+from browser import MARKUP, card, drawn, open_page
+from builders import event, shelf
+from live import eventually
+from served import served
+
+pytestmark = pytest.mark.slow
+
+USER = f"{MARKUP}/ann?#"
+ITEMS = [{"item_id": MARKUP + id_, "title": MARKUP, "categories": [MARKUP]} for id_ in "xyz"]
+PHONE = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark"}
+BRIGHTEST = """() => Math.max(
+    ...[...document.querySelectorAll("body, .card, .tile, input, .main-svg")]
+    .flatMap((node) => getComputedStyle(node).backgroundColor.match(/\\d+/g).slice(0, 3)))"""
+
+
+@contextmanager
+def console(url):
+    with open_page(**PHONE) as (page, faults, requests):
+        page.goto(url)
+        yield page
+    # A browser logs every refusal, and the page handles these.
+    assert [fault for fault in faults if not re.search("status of 40[014]", fault)] == []
+    assert all(asked.startswith(url) for asked in requests)
+
+
+def tab_to(page, target):
+    target.wait_for()
+    for _ in range(80):
+        if target.evaluate("node => node === document.activeElement"):
+            return
+        page.keyboard.press("Tab")
+    pytest.fail("the keyboard cannot reach it")
+
+
+def enter(page, target, text=""):
+    tab_to(page, target)
+    page.keyboard.insert_text(text)
+    page.keyboard.press("Enter")
+
+
+def drive(shown, other):
+    """The page is `shown`'s, and a shop uses `other`'s routes meanwhile."""
+    path = f"/users/{quote(USER, safe='')}"
+    other.post("/items", [*ITEMS, *shelf()])
+    eventually(lambda: shown.json("/status")["rows"]["notes"] == len(ITEMS) + len(shelf()))
+    other.post("/interactions", event("bob", "tea0", 1))
+    with console(shown.url) as page:
+        notes, outcome = card(page, "Notes and their links"), page.get_by_role("status")
+        enter(page, page.get_by_label("User id"), USER)
+        enter(page, page.get_by_label("Item id"), ITEMS[0]["item_id"])
+        notes.locator(".title", has_text=MARKUP).wait_for()
+        card(page, "Their list, and why").locator(".title", has_text=MARKUP).first.wait_for()
+
+        first = shown.listed(f"{path}/recommendations")[0]
+        other.post(
+            "/interactions", event(USER, first, 0) | {"timestamp": shown.json("/status")["now"]}
+        )
+        page.get_by_role("heading", name="2 events").wait_for()
+        page.locator(".tile", has_text="Served hit rate").get_by_text("100%").wait_for()
+
+        enter(page, page.get_by_label("Preference"), "no tents")
+        stated = notes.locator("details.entry", has_text="stated")
+        enter(page, stated.locator("summary").first)
+        tab_to(page, remove := stated.get_by_role("button", name="Remove this note"))
+        other.post("/interactions", event(USER, "yoga0", 2))
+        notes.get_by_text("Into yoga").wait_for()
+        assert remove.evaluate("node => node === document.activeElement"), "the focus was lost"
+        page.keyboard.press("Enter")
+        stated.wait_for(state="detached")
+
+        assert drawn(page).evaluate(BRIGHTEST) < 64
+        assert (page.locator("u").count(), page.locator("script").count()) == (0, 3)
+        enter(page, page.get_by_role("button", name="Forget this user"))
+        outcome.get_by_text(f"Forgot {USER}.").wait_for()
+        notes.get_by_text("This user has none.").wait_for()
+    assert [other.get(f"{user}/memory").status for user in (path, "/users/bob")] == [404, 200]
+
+
+def test_on_serve(tmp_path):
+    with served(tmp_path / "data") as server:
+        drive(server, server)
+
+
+def test_on_two_workers(stack):
+    stack.create_topics()
+    workers = stack.start(), stack.start()
+    stack.runtime.await_workers(2)
+    with ThreadPoolExecutor(1) as thread:  # this one has the stack's event loop
+        thread.submit(drive, *workers).result()
+
+
+def test_it_asks_for_the_token_and_says_what_is_wrong(tmp_path, open_lm):
+    (lm := open_lm()).standing.suspend(MARKUP, None)
+    with served(tmp_path / "data", token="s3cret", lm=lm) as server, console(server.url) as page:
+        page.get_by_role("alert").get_by_text("The server refuses").wait_for()
+        enter(page, page.get_by_label("Token"), "s3cret")
+        page.get_by_role("alert").get_by_text(f"its work waits: {MARKUP}").wait_for()
+        assert "Down" in drawn(page).locator(".tile", has_text="Language model").inner_text()

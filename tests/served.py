@@ -1,0 +1,78 @@
+"""`serve` on a thread of the test's process, with the fake encoder."""
+
+import asyncio
+import threading
+from concurrent.futures import Future
+from contextlib import closing, contextmanager
+
+from fakes import WordEncoder
+from live import PATIENCE_SECONDS, Calls, eventually
+
+from tidemem.inference.account import Account
+from tidemem.inference.models import Models
+from tidemem.operators.notes.extractive import ExtractiveWriter
+from tidemem.replay.report.console import CONSOLE
+from tidemem.schemas.settings import Settings
+from tidemem.state.view import View
+from tidemem.streams.http.server import bind, url_of
+from tidemem.streams.http.site import serving_node
+from tidemem.streams.local.database import Manifest
+from tidemem.streams.local.journal import Journal, own_database
+from tidemem.streams.local.node import LocalNode
+from tidemem.streams.tools import Tools
+
+
+class Server(Calls):
+    def __init__(self, node, url):
+        self.node, self.url = node, url
+
+    def settle(self):
+        eventually(lambda: not any(lag.records for lag in asyncio.run(self.node.lag()).values()))
+        asyncio.run(self.node.read(lambda: None))  # the last batch has let go of the view
+
+
+def settle(*servers):
+    """For a server or workers in other processes."""
+    for server in servers:
+        eventually(
+            lambda s=server: not any(g["records"] for g in s.json("/status")["lag"].values())
+        )
+
+
+@contextmanager
+def served(folder, token="", lm=None, **settings):
+    settings = Settings(encoder="words", recommend_after_events=False, **settings)
+    manifest, encoder = Manifest(WordEncoder.dimension, settings), WordEncoder()
+    account = Account(charges_cached=False, keeps_work=True)
+    tools = Tools(encoder, encoder, ExtractiveWriter(), Models(lm), account, folder.parent)
+    started, ended = Future(), Future()
+
+    async def serve(database, listener):
+        if not database.manifest():
+            database.begin(manifest, View(manifest.dimension))
+        view, stop = database.load_view(manifest), asyncio.Event()
+        with closing(Journal(database)) as journal:
+            node = LocalNode(journal, view, settings, tools)
+            async with serving_node(node, CONSOLE, listener, token):
+                started.set_result(
+                    (Server(node, url_of(listener)), asyncio.get_running_loop(), stop)
+                )
+                await node.run(stop)
+            await node.save_derived()
+
+    def run():
+        try:
+            with own_database(folder) as database, bind("127.0.0.1", 0, token) as listener:
+                asyncio.run(serve(database, listener))
+            ended.set_result(None)
+        except Exception as error:
+            (ended if started.done() else started).set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    server, loop, stop = started.result(PATIENCE_SECONDS)
+    try:
+        yield server
+    finally:
+        if not stop.is_set():
+            loop.call_soon_threadsafe(stop.set)
+        ended.result(PATIENCE_SECONDS)

@@ -1,0 +1,237 @@
+"""The routes, on `serve`. tests/cli/test_console.py runs them on workers too."""
+
+import gzip
+import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import jsonschema
+import pytest
+from builders import event, shelf, tasteful_log
+from served import served
+
+from tidemem.replay.report.console import CONSOLE
+from tidemem.schemas.limits import BODY_BYTES
+from tidemem.schemas.methods import method_named
+from tidemem.streams.http.openapi import openapi
+from tidemem.streams.http.site import routes_of
+
+ITEMS = [item | {"price": 1 + at % 8} for at, item in enumerate(shelf())]
+ANN = "/users/ann/recommendations"
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    """Shared by the tests that change nothing."""
+    with served(tmp_path_factory.mktemp("shop") / "data") as server:
+        server.post("/items", ITEMS)
+        server.settle()
+        server.post("/interactions", [*tasteful_log(), event("ann", "tea0", 11)])
+        server.settle()
+        yield server
+
+
+@pytest.fixture
+def server(tmp_path):
+    with served(tmp_path / "data") as server:
+        server.post("/items", ITEMS)
+        server.settle()
+        yield server
+
+
+def test_parameters_and_a_posted_request_narrow_a_list_alike(shop):
+    narrowing = {"categories": ["yoga", "tent"], "exclude": ["yoga0"], "max_price": 2}
+    posted = shop.post("/recommendations", {"user_id": "ann", "filter": narrowing})
+    got = shop.listed(f"{ANN}?category=yoga&category=tent&exclude=yoga0&max_price=2")
+    assert (
+        sorted(got) == sorted(i["item_id"] for i in posted["items"]) == ["tent0", "tent1", "yoga1"]
+    )
+    assert shop.listed(f"{ANN}?k=3&offset=3") == shop.listed(f"{ANN}?k=10")[3:6]
+    assert shop.post("/recommendations", {"request_id": 7, "items": ["tea0"]})["trigger"] == "7"
+
+
+def test_similar_items_are_of_its_sort_and_never_itself(shop):
+    similar = shop.listed("/items/bike1/similar?k=5")
+    assert "bike1" not in similar
+    assert {item.rstrip("0123456789") for item in similar} == {"bike"}
+    assert shop.call("GET", "/items/nothing/similar")[0] == 404
+
+
+def test_requests_that_arrive_together_each_get_their_own_list(shop):
+    paths = [f"/users/u{n}/recommendations?k={1 + n % 5}" for n in range(40)]
+    with ThreadPoolExecutor(20) as threads:
+        assert list(threads.map(shop.json, paths)) == list(map(shop.json, paths))
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "named"),
+    [
+        (f"{ANN}?candidates=tea1", None, 400, "'candidates'"),
+        (f"{ANN}?offset=-1", None, 400, "offset"),
+        (f"{ANN}?k=1&k=2", None, 400, "k is given twice"),
+        (f"{ANN}?category=", None, 400, "category is empty"),
+        (f"{ANN}?max_price=cheap", None, 400, "max_price"),
+        (f"{ANN}?repeats=maybe", None, 400, "repeats"),
+        ("/users/ann/memory?offset=1", None, 400, "'offset'"),
+        ("/recommendations", {"user_id": "ann", "category": "tea"}, 400, "'category'"),
+        ("/recommendations", {"k": 3}, 400, "user_id"),
+        ("/recommendations", b"[]", 400, "JSON object"),
+        ("/interactions", b"[{", 400, "not valid JSON"),
+        ("/interactions", b"[" * 100_000, 400, "not valid JSON"),
+        ("/interactions", b"\xff", 400, "JSON"),
+        ("/interactions", [{}] * 1001, 400, "1,000"),
+        ("/interactions", event("ann", "tea1", 10**6), 400, "clock"),
+        ("/items", {"item_id": "tea0", "partial": True, "prize": 3}, 400, "'prize'"),
+        ("/items", {"item_id": "tea0", "partial": True, "price": "dear"}, 400, "price"),
+        ("/preferences", {"user_id": "ann", "timestamp": 1}, 400, "text"),
+        ("/nowhere", None, 404, "Not Found"),
+        ("/interactions", None, 405, "Not Allowed"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_what_is_wrong_is_named_in_json(shop, path, body, status, named):
+    found, answer = shop.call("GET" if body is None else "POST", path, body)
+    assert (found, named in answer["error"]) == (status, True), answer
+
+
+def test_one_bad_record_is_named_and_none_is_stored(shop):
+    status, answer = shop.call("POST", "/interactions", [event("new", "tea0", 1), {"user_id": "x"}])
+    assert (status, "index 1: item_id" in answer["error"]) == (400, True)
+    shop.settle()
+    assert shop.get("/users/new/memory").status == 404
+
+
+def test_a_body_past_the_limit_is_refused_before_it_is_sent(shop):
+    with socket.create_connection(("127.0.0.1", int(shop.url.rpartition(":")[2])), 60) as peer:
+        peer.sendall(
+            b"POST /items HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+            b"Content-Length: %d\r\n\r\n" % (BODY_BYTES + 1)
+        )
+        assert b" 413 " in peer.recv(100)
+    assert shop.call("POST", "/items", b"[]".ljust(BODY_BYTES)) == (202, {"stored": 0})
+    packed = gzip.compress(b"[]".ljust(8 * BODY_BYTES))
+    assert shop.call("POST", "/items", packed, **{"Content-Encoding": "gzip"})[0] == 413
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Origin": "https://elsewhere.example"}, 403),
+        ({"Origin": "http://127.0.0.1:1"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Sec-Fetch-Site": "cross-site"}, 403),
+        ({"Host": "elsewhere.example", "Origin": "http://elsewhere.example"}, 403),
+        ({"Content-Type": "text/plain"}, 415),
+    ],
+)
+def test_a_page_from_another_site_cannot_write(shop, headers, status):
+    assert shop.call("POST", "/interactions", event("new", "tea0", 1), **headers)[0] == status
+    if status == 403:
+        assert shop.call("DELETE", "/users/ann", **headers)[0] == 403
+    shop.settle()
+    assert [shop.get(f"/users/{user}/memory").status for user in ("new", "ann")] == [404, 200]
+
+
+def test_with_a_token_only_the_probes_and_the_empty_page_are_open(tmp_path):
+    with served(tmp_path / "data", token="s3cret") as server:
+        for path, operations in openapi()["paths"].items():
+            for method in set(operations) - (
+                {"get"} if path in ("/", "/health", "/ready") else set()
+            ):
+                assert server.call(method.upper(), path, {})[0] == 401
+        assert [server.get(path).status for path in ("/", "/health", "/ready")] == [200] * 3
+        assert server.call("POST", "/items", ITEMS, Authorization="Bearer s3cret")[0] == 202
+
+
+def test_stock_and_price_change_without_the_rest_of_the_item(server):
+    def changed(**fields):
+        server.post("/items", {"item_id": "tea0", "partial": True, **fields})
+        server.settle()
+        return server.listed(f"{ANN}?category=tea&min_price=50")
+
+    assert changed(price=60) == ["tea0"]
+    assert changed(available=False, updated_at=20) == []
+    assert changed(available=True, updated_at=10) == []
+    assert changed(available=True) == ["tea0"]
+    assert server.node.worker.view.catalogue.item("tea0").title == ITEMS[0]["title"]
+
+
+def test_a_stated_preference_steers_the_list_until_it_is_removed(server):
+    server.post("/interactions", [event("ann", f"tea{n}", n) for n in range(3)])
+    server.post("/preferences", {"user_id": "ann", "timestamp": 1_800_000, "text": "no tea"})
+    server.settle()
+    assert not any(item.startswith("tea") for item in server.listed(ANN))
+    (note,) = (n for n in server.json("/users/ann/memory")["notes"] if n["origin"] == "stated")
+    server.post("/preferences", {"user_id": "ann", "timestamp": 1_800_001, "remove": note["id"]})
+    server.settle()
+    assert server.listed(ANN)[0].startswith("tea")
+
+
+def test_the_hit_rate_is_of_choices_that_follow_a_served_list(server):
+    def choose(item, day, **more):
+        server.post("/interactions", event("ann", item, day, **more))
+        server.settle()
+        return server.metric("served_hits_total"), server.metric("served_scored_total")
+
+    assert choose("tea0", 1) == (0, 0)
+    assert b"served_hit_rate" not in server.get("/metrics").read()
+    first, _ = server.listed(f"{ANN}?k=1"), server.listed(f"{ANN}?category=bike")
+    assert choose(first[0], 0) == (0, 0), "the list already knew of a later event"
+    assert choose(first[0], 2, kind="impression") == (0, 0)
+    assert choose(first[0], 3) == (1, 1)
+    assert choose("bike1", 4) == (1, 1), "no list was served since"
+    server.json("/users/ann/memory")
+    server.listed(f"{ANN}?category=bike")
+    assert choose("yoga1", 5) == (1, 2)
+    assert server.metric("served_hit_rate") == 0.5
+    route = {"method": "GET", "route": "/users/{user}/recommendations", "status": "200"}
+    assert server.metric("http_seconds_count", **route) == 3
+
+
+def test_a_posted_request_is_reranked_by_the_model_of_the_method(tmp_path, open_lm):
+    with served(tmp_path / "data", lm=open_lm(), method=method_named("plain-llm")) as server:
+        server.post("/items", ITEMS)
+        server.settle()
+        assert server.post("/recommendations", {"user_id": "ann"})["ranker"] == "lm"
+        assert server.json("/status")["lm"]["calls"] > 0
+
+
+def test_the_description_has_every_route_and_fits_its_answers(server):
+    described = server.json("/openapi.json")
+    stored = Path(__file__).parents[3] / "docs" / "schemas" / "openapi.json"
+    assert described == json.loads(stored.read_text()), "run `make schemas`"
+
+    def check(value, content):
+        schema = content["content"].get("application/json", {}).get("schema", {})
+        jsonschema.validate(value, schema | {"components": described["components"]})
+
+    bodies = {
+        "/interactions": [event("ann", "tea0", 1), event("ann", "tea1", 2)],
+        "/items": {"item_id": "tea0", "partial": True, "price": 2},
+        "/preferences": {"user_id": "ann", "timestamp": 5, "text": "no tents"},
+        "/recommendations": {"user_id": "ann", "instruction": "tea"},
+        "/experiment": {"scenario": "none", "lead": "", "scored": 0, "has_ended": True},
+    }
+    bodies["/experiment"]["drift"] = None
+    values = {"integer": 1, "number": 1.5, "boolean": "true"}
+    for path, operations in described["paths"].items():
+        for method, operation in operations.items():
+            if body := bodies.get(path) if method != "get" else None:
+                check(body, operation["requestBody"])
+            query = "&".join(
+                f"{p['name']}={values.get(p['schema']['type'], '2024-02-02')}"
+                for p in operation.get("parameters", ())
+                if p["in"] == "query"
+            )
+            url = f"{path.format(user='ann', item='tea0')}?{query}"
+            if path in ("/", "/metrics"):
+                assert server.get(url).status == 200
+                continue
+            status, answer = server.call(method.upper(), url, body)
+            check(answer, operation["responses"][str(status)])
+            server.settle()
+    defined = {(r.method.lower(), r.path) for r in routes_of(server.node, CONSOLE, "")}
+    assert {(method, path.replace(":[^/]+", "")) for method, path in defined} == {
+        (method, path) for path, methods in described["paths"].items() for method in methods
+    }

@@ -1,0 +1,163 @@
+"""What a data folder keeps, through stops, crashes and erasures."""
+
+import gzip
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from builders import Driver, event, shelf, tables_of, tasteful_log
+from live import eventually
+from planted import LOG, USER, bytes_under, echo, traces
+from served import served
+
+from tidemem.inference.account import Account
+from tidemem.schemas.errors import InputError
+from tidemem.schemas.methods import method_named
+from tidemem.schemas.settings import Budget
+from tidemem.schemas.tables import Table
+from tidemem.streams.local.database import FILE_NAME, FORMAT_VERSION, Database, open_database
+from tidemem.streams.local.journal import FolderLedger, Journal, own_database
+
+STORED = Path(__file__).with_name("stored")
+USERS = [f"u{n}" for n in range(40)]
+
+
+def stocked(server, log):
+    server.post("/items", shelf())
+    server.settle()
+    server.post("/interactions", log)
+    server.settle()
+    return server
+
+
+def lists(server):
+    return [server.json(f"/users/{user}/recommendations")["items"] for user in USERS]
+
+
+def stored_view(folder):
+    with open_database(folder) as database, database.transaction():
+        return database.load_view(database.manifest())
+
+
+def test_a_restart_gives_the_same_tables_and_lists(tmp_path):
+    with served(tmp_path / "data") as server:
+        before = lists(stocked(server, tasteful_log()))
+        tables = tables_of(server.node.worker.view)
+    with served(tmp_path / "data") as server:
+        assert lists(server) == before
+        assert tables_of(server.node.worker.view) == tables
+    reference = Driver(shelf())
+    reference.send(*tasteful_log())
+    assert tables[Table.EVENTS] == reference.tables()[Table.EVENTS]
+
+
+def test_events_since_the_last_clean_stop_are_counted_once_after_a_crash(tmp_path):
+    log = sorted(tasteful_log(), key=lambda row: row["timestamp"])
+    with served(tmp_path / "data") as server:
+        stocked(server, log[:100])
+    with served(tmp_path / "data") as server:
+        server.post("/interactions", log)
+        server.settle()
+        live, crashed = server.node.worker.view, stored_view(tmp_path / "data")
+
+    def counts(view):
+        numbers, events = view.catalogue.numbers, view.shared.rows.counters["events"]
+        return {item: int(events[numbers.find(item)]) for item in numbers.in_use()}
+
+    assert counts(crashed) == counts(live)
+    assert sum(counts(crashed).values()) == len(live.events) > 200
+
+
+def test_nothing_is_acknowledged_or_stored_after_the_disk_has_failed(tmp_path, monkeypatch):
+    store, faults = Database.store, [sqlite3.OperationalError("database or disk is full")]
+
+    def failing_once(self, *changes):
+        store(self, *changes)
+        if faults:
+            raise faults.pop()
+
+    def send_two():
+        with served(tmp_path / "data") as server:
+            monkeypatch.setattr(Database, "store", failing_once)
+            statuses.append(server.call("POST", "/interactions", event("ann", "tea0", 1))[0])
+            eventually(lambda: server.node._stages._is_stopped)
+
+    statuses = []
+    with pytest.raises(InputError, match="disk is full"):
+        send_two()
+    assert statuses == [503]
+    assert not any(tables_of(stored_view(tmp_path / "data")).values())
+
+
+def test_a_backlog_past_the_limit_is_refused_until_it_has_passed(tmp_path, monkeypatch):
+    monkeypatch.setattr("tidemem.streams.local.node._MOST_WAITING", 5)
+    with served(tmp_path / "data") as server:
+        with server.node._shared._turn:
+            server.post("/items", shelf())
+            status, answer = server.call("POST", "/interactions", event("ann", "tea0", 1))
+            assert (status, "48 records wait" in answer["error"]) == (503, True)
+        server.settle()
+        server.post("/interactions", event("ann", "tea0", 1))
+
+
+@pytest.mark.parametrize("is_model_up", [True, False])
+def test_a_forgotten_user_leaves_no_bytes_in_the_folder(tmp_path, lm_server, open_lm, is_model_up):
+    folder, lm = tmp_path / "data", open_lm()
+    lm_server.script = echo
+    if not is_model_up:
+        lm.standing.suspend("it is down", None)
+    method = method_named("tidemem", ("calls_per_event=1",))
+    with served(folder, lm=lm, method=method) as server:
+        server.post("/items", shelf())
+        server.post("/interactions", LOG)
+        eventually(lambda: server.json("/status")["rows"]["events"] == len(LOG))
+        if is_model_up:
+            server.settle()
+    with served(folder, lm=lm, method=method) as server:
+        assert len(traces(bytes_under(tmp_path))) == 2
+        status, answer = server.call("DELETE", f"/users/{USER}")
+        assert (status, answer["removed"]["events"]) == (200, 3)
+        assert traces(bytes_under(tmp_path), server.json("/status")) == set()
+        assert server.call("DELETE", f"/users/{USER}")[1]["already_forgotten"]
+        assert server.call("DELETE", "/users/nobody")[0] == 404
+        assert ("it is down" in str(server.json("/status")["problems"])) != is_model_up
+        assert USER not in stored_view(folder).users.numbers.ids
+
+
+def test_a_budget_counts_what_earlier_starts_spent(tmp_path):
+    with served(tmp_path / "data"):
+        pass
+
+    def granted():
+        with own_database(tmp_path / "data") as database, closing(Journal(database)) as journal:
+            return sum(Account(Budget(calls=5), ledger=FolderLedger(journal)).take([1, 1, 1]))
+
+    assert [granted() for _ in range(3)] == [3, 2, 0]
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_folder_of_any_released_format_opens_and_finishes_its_queue(tmp_path, version):
+    with (
+        gzip.open(STORED / f"memory-v{version}.sqlite.gz") as packed,
+        (tmp_path / FILE_NAME).open("wb") as file,
+    ):
+        shutil.copyfileobj(packed, file)
+    with served(tmp_path) as server:
+        server.settle()
+        memory = server.json("/users/ann/memory")
+    assert (memory["events"], memory["notes"][0]["events"]) == (3, 3)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda path: path.write_bytes(b"not a database" * 100), "restore a backup"),
+        (lambda path: sqlite3.connect(path).execute("PRAGMA user_version = 99"), "upgrade tidemem"),
+    ],
+)
+def test_a_damaged_or_later_folder_is_refused(tmp_path, spoil, cause):
+    spoil(tmp_path / FILE_NAME)
+    with pytest.raises(InputError, match=cause), served(tmp_path):
+        pass
