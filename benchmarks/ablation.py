@@ -20,7 +20,7 @@ from tidemem.replay.report.bootstrap import Resampled
 from tidemem.replay.run import replay
 from tidemem.schemas.settings import DEFAULT_ENCODER, Settings
 
-VARIANTS = ("no-memory", "no-notes", "no-keywords", "no-links", "no-communities", "interest-links")
+VARIANTS = ("no-memory", "no-notes-or-links")
 NDCG = METRICS.index("ndcg@10")
 
 
@@ -64,6 +64,7 @@ def main():
     encoder = CachedEncoder(SentenceEncoder(DEFAULT_ENCODER), cache_folder())
     with open_dataset(data / "interactions.parquet", data / "items.parquet") as dataset:
         done = replay(dataset, Options(systems=systems, slices=True), Settings(), encoder)
+    print("tidemem:", done.results.systems["tidemem"])
     show(done.outcome, arguments.variants)
 
 

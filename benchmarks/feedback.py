@@ -54,14 +54,14 @@ def replayed(log, without=None, systems=("tidemem",), score_repeats=False):
     return done, {str(row[-1]): row[0] for row in told}
 
 
-def hit_rate(run, counts=lambda told: True, system="tidemem"):
+def hit_rate(run, counts=lambda told: True, system="tidemem", k=10):
     done, told = run
     ranks = zip(done.outcome.events, done.outcome.ranks[system], strict=True)
-    return np.mean([(rank or 11) <= 10 for event, rank in ranks if counts(told[event.event_id])])
+    return np.mean([(rank or 11) <= k for event, rank in ranks if counts(told[event.event_id])])
 
 
-def compare(what, ours, theirs):
-    print(f"{what}: HR@10 {ours:.4f} against {theirs:.4f}, {ours / theirs - 1:+.1%}", flush=True)
+def compare(what, ours, theirs, k=10):
+    print(f"{what}: HR@{k} {ours:.4f} against {theirs:.4f}, {ours / theirs - 1:+.1%}", flush=True)
 
 
 def ratings():
@@ -84,8 +84,11 @@ def kinds():
             replayed("deskdrop-2016", hidden, ("tidemem",), score_repeats)
             for hidden in (None, "kind")
         ]
-        found = (hit_rate(run, lambda kind: kind != "view") for run in runs)
-        compare(f"deskdrop-2016, not views, repeats {score_repeats}, beside no kinds", *found)
+        for k in (1, 10):
+            found = (hit_rate(run, lambda kind: kind != "view", k=k) for run in runs)
+            compare(
+                f"deskdrop-2016, not views, repeats {score_repeats}, beside no kinds", *found, k
+            )
 
 
 def lists(done, instruction=None):

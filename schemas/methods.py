@@ -82,6 +82,7 @@ VARIANTS: dict[str, dict[str, dict[str, Any]]] = {
             f"no-{left}": {"reads": tuple(part for part in _DEFAULT_PARTS if part != left)}
             for left in _DEFAULT_PARTS
         },
+        "no-notes-or-links": {"reads": ("keywords", "communities")},
         "interest-links": {"reads": PARTS},
     },
     "memrec": {

@@ -10,10 +10,13 @@ from tidemem.operators.ranking.columns import Cause
 from tidemem.schemas.tables import Note, about_note_id
 from tidemem.schemas.wire import Item, NoteVersion
 from tidemem.state.owned.users import NOBODY
+from tidemem.state.shared.catalogue import MAX_CATEGORIES
+from tidemem.state.shared.rarity import Rarity
 from tidemem.state.shared.shared import Shared
 
 _NAME_CHARACTERS = 50
 _PHRASES = 2
+_TOPICS = 2  # of a note's; the rest are too broad to be an interest
 _ITEMS_CACHED = 1 << 16
 
 
@@ -78,7 +81,9 @@ def _phrase(cause: Cause, item: Item, facts: Facts, notes: Sequence[Note], share
         case Cause.CO_OCCURRENCE if facts.had_with != NOBODY:
             return f"chosen by people who chose {_name(facts.had_with, shared)}"
         case Cause.TEXT | Cause.KEYWORDS | Cause.LINKS if facts.similar_to != NOBODY:
-            return f"similar to {_name(facts.similar_to, shared)}"
+            other = shared.catalogue.item(shared.catalogue.numbers.ids[facts.similar_to])
+            if _are_of_a_sort(item, other, shared.catalogue.rarity):
+                return f"similar to {_name(facts.similar_to, shared)}"
         case Cause.NOTES if facts.taste != NOBODY:
             topic = _shared_topic(notes[facts.taste], item)
             return topic and f"fits your interest in {topic}"
@@ -98,7 +103,22 @@ def _shared_topic(note: Note, item: Item) -> str:
     topics, own = (
         (note.tags, item.categories) if note.tags else (note.keywords, title_words(item.title))
     )
-    return next((topic for topic in topics if topic in own), "")
+    return next((topic for topic in topics[:_TOPICS] if topic in own), "")
+
+
+def _are_of_a_sort(first: Item, second: Item, rarity: Rarity) -> bool:
+    """An embedding finds any two restaurants alike, so any categories must agree too."""
+    if not (first.categories and second.categories):
+        return True
+    return any(
+        name in second.categories for name in _telling(first.categories[:MAX_CATEGORIES], rarity)
+    )
+
+
+@lru_cache(maxsize=_ITEMS_CACHED)
+def _telling(categories: tuple[str, ...], rarity: Rarity) -> list[str]:
+    """The rarer half."""
+    return rarity.telling_first(categories)[: max(len(categories) // 2, 1)]
 
 
 def _name(item: int, shared: Shared) -> str:

@@ -13,6 +13,8 @@ from tidemem.operators.notes.opinions import of_one_user
 from tidemem.operators.notes.writer import Content, Task
 from tidemem.schemas.tables import EXTRACTIVE, NoteKind
 from tidemem.schemas.wire import Item
+from tidemem.state.shared.catalogue import MAX_CATEGORIES
+from tidemem.state.shared.rarity import Rarity
 
 _KEYWORDS = 5
 _TAGS = 3
@@ -48,7 +50,7 @@ class _Summary(NamedTuple):
 def _content(task: Task) -> Content:
     draft, items = task.draft, task.items
     summary = (
-        _summary_of_one(items[0], task.broad) if len(items) == 1 else _summary(items, task.broad)
+        _summary_of_one(items[0], task.rarity) if len(items) == 1 else _summary(items, task.rarity)
     )
     topic, example, keywords, tags, context = summary
     if draft.kind == NoteKind.ABOUT:
@@ -62,27 +64,27 @@ def _content(task: Task) -> Content:
 
 
 @lru_cache(maxsize=_ITEMS_CACHED)
-def _summary_of_one(item: Item, broad: frozenset[str]) -> _Summary:
+def _summary_of_one(item: Item, rarity: Rarity) -> _Summary:
     """About half of all notes have one source."""
-    return _summary([item], broad)
+    return _summary([item], rarity)
 
 
-def _summary(items: Sequence[Item], broad: frozenset[str]) -> _Summary:
+def _summary(items: Sequence[Item], rarity: Rarity) -> _Summary:
     words: list[str] = []
     categories: list[str] = []
     brands = []
     for item in items:
         words += title_words(item.title)
-        # Category lists run from broad to narrow, and the narrow end says most.
-        narrow_first = item.categories[::-1]
-        categories += [name for name in narrow_first if name not in broad] or narrow_first
+        # Category lists run from broad to narrow, so the narrow end wins a tie.
+        categories += item.categories[:MAX_CATEGORIES][::-1]
         if item.brand:
             brands.append(item.brand)
-    keywords, tags = _commonest(words, _KEYWORDS), _commonest(categories, _TAGS)
+    keywords, tags = _commonest(words, _KEYWORDS), rarity.telling_first(categories)[:_TAGS]
     topic = tags[0] if tags else " ".join(keywords[:2])
+    example = next((item for item in items if topic in item.categories), items[0])
     return _Summary(
         shorten(topic, _NAME_CHARACTERS) or "items",
-        shorten(items[0].name, _NAME_CHARACTERS),
+        shorten(example.name, _NAME_CHARACTERS),
         tuple(keywords),
         tuple([shorten(name, _NAME_CHARACTERS) for name in tags]),
         shorten(", ".join(_commonest(brands, 2)), _NAME_CHARACTERS),

@@ -15,7 +15,7 @@ class KnownItems:
 
     def __init__(self, catalogue: Catalogue, carried: Iterable[CatalogueItem]) -> None:
         self.dimension, self.calibration = catalogue.dimension, catalogue.calibration()
-        self._stored, self.broad = catalogue.rows, catalogue.broad_categories()
+        self._stored, self.rarity = catalogue.rows, catalogue.rarity
         self._newer: dict[str, CatalogueItem] = {}
         for row in carried:
             known = self.row(row.item.item_id)

@@ -150,7 +150,7 @@ def _plan(
         if current and not row.vector:
             retired.append(current.id)
         elif row.vector:
-            tasks.append(Task(about(row, current), (), (row.item,)))
+            tasks.append(Task(about(row, current), (), (row.item,), items.rarity))
     fed = {piece.source: NO_NOTE for piece in job.evidence}
     fed |= {piece.source: draft.id for draft in drafts + pushed_out for piece in draft.evidence}
     lineage = [Lineage(job.owner, s.user_id, s.event_id, note_id) for s, note_id in fed.items()]
@@ -175,7 +175,7 @@ def task_for(draft: Draft, items: KnownItems, settings: MemorySettings) -> Task:
             sources.sort(key=event_order, reverse=True)
     latest = tuple(sources[: settings.sources_per_note])
     return Task(
-        draft, latest, tuple([items.item(source.item_id) for source in latest]), items.broad
+        draft, latest, tuple([items.item(source.item_id) for source in latest]), items.rarity
     )
 
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 from tidemem.operators.notes.evolve import Draft
 from tidemem.schemas.tables import Link, Source
 from tidemem.schemas.wire import Item
+from tidemem.state.shared.rarity import Rarity
 
 
 class Task(Struct, frozen=True, gc=False):
@@ -16,7 +17,7 @@ class Task(Struct, frozen=True, gc=False):
     draft: Draft
     sources: tuple[Source, ...]  # the latest behind the note, newest first
     items: tuple[Item, ...]  # of those sources; for an about note, the item itself
-    broad: frozenset[str] = frozenset()  # the categories that tell little of an item
+    rarity: Rarity
 
 
 class Content(Struct, frozen=True, gc=False):

@@ -76,8 +76,11 @@ def _capture(
     rows = features(askers, retrieved, Lists(items[: starts[-1]], starts), shared, reads)
     steps, bounds = np.rint(rows * np.float32(FEATURE_STEPS)).astype("<i2"), starts.tolist()
     return [
-        Example(id_, steps[first:end].tobytes(), represents[first:end].tobytes(), LAYOUT)
-        for (id_, _), first, end in zip(batch, bounds, bounds[1:], strict=False)
+        Example(
+            *(id_, steps[first:end].tobytes(), represents[first:end].tobytes(), LAYOUT),
+            strength=settings.feedback.meaning_of(event.kind or "").strength,
+        )
+        for (id_, event), first, end in zip(batch, bounds, bounds[1:], strict=False)
         if end - first > 1
     ]
 

@@ -72,8 +72,9 @@ def learn(
     lists, represents = _padded([fresh[id_] for id_ in ids])
     weights = _with_means(_judged(weights, lists, represents), lists, represents)
     lists -= _unpack(weights.center)
+    strengths = np.array([fresh[id_].strength for id_ in ids], np.float32)
     return replace(
-        _stepped(weights, lists, represents, settings.ranker),
+        _stepped(weights, lists, represents, strengths, settings.ranker),
         examples=weights.examples + len(ids),
         learned=np.array((learned + ids)[-_REMEMBERED_EXAMPLES:], "<u8").tobytes(),
     )
@@ -118,7 +119,7 @@ def _with_means(weights: Weights, lists: Floats, represents: Floats) -> Weights:
 
 
 def _stepped(
-    weights: Weights, lists: Floats, represents: Floats, settings: RankerSettings
+    weights: Weights, lists: Floats, represents: Floats, strengths: Floats, settings: RankerSettings
 ) -> Weights:
     serving, training, momentum, variance = (
         _unpack(packed).copy()
@@ -129,7 +130,7 @@ def _stepped(
     for step in range(count):
         batch = slice(step * len(lists) // count, (step + 1) * len(lists) // count)
         steps += 1
-        gradient = network.gradient(lists[batch], represents[batch])
+        gradient = network.gradient(lists[batch], represents[batch], strengths[batch])
         # A thin batch, as on a quiet day, counts for less.
         gradient *= (batch.stop - batch.start) / settings.examples_per_step
         momentum += (1 - _MOMENTUM_KEPT) * (gradient - momentum)

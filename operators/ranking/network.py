@@ -52,8 +52,8 @@ class Network:
     def scores(self, rows: Floats) -> Floats:
         return self._forward(rows)[0]
 
-    def gradient(self, lists: Floats, represents: Floats) -> Floats:
-        """Of the mean softmax loss over lists whose first row is the chosen item.
+    def gradient(self, lists: Floats, represents: Floats, strengths: Floats) -> Floats:
+        """Of the mean softmax loss, by strength, over lists whose first row is the chosen item.
 
         Weighting each row by how many items it represents makes the loss an estimate of the
         softmax over the whole catalogue.
@@ -65,7 +65,7 @@ class Network:
         odds = np.exp(scores - scores.max(axis=1, keepdims=True)) * represents
         errors = odds / odds.sum(axis=1, keepdims=True)
         errors[:, 0] -= 1
-        at_score = errors.ravel() / len(lists)
+        at_score = (errors * strengths[:, None]).ravel() / len(lists)
         at_narrow = at_score[:, None] * output * (narrow > 0)
         at_wide = at_narrow @ second.T * (wide > 0)
         ones = np.ones_like(at_score)  # a product sums columns several times as fast as `sum`

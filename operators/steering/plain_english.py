@@ -67,7 +67,8 @@ _FILLER = _any_of(
     "at all, please, thanks, want, wants, need, needs, like, likes, love, loves, enjoy, enjoys,"
     "prefer, prefers, would, looking, look, show, showing, give, find, recommend, recommending,"
     "suggest, buy, buys, into, interested in, a fan of, for, with, about, of, to, from, by, is,"
-    "are, that, that's, it, too, very, do, related, prices, price, priced, costing, costs, cheap"
+    "are, that, that's, it, too, very, do, related, prices, price, priced, costing, costs, cheap,"
+    "somewhere, anywhere, good, nice"
 )
 _EDGES = re.compile(rf"^(?:{_FILLER}(?: |$))+|(?: {_FILLER})+$")
 

@@ -55,7 +55,10 @@ def steering_of(
     requested = _want(steering, asked.wanted, vectors.get(", ".join(asked.wanted)), catalogue)
     _apply_notes(steering, standing, requested, catalogue)
     for phrase in asked.unwanted:
-        _refuse(steering, phrase, vectors[phrase], np.zeros_like(requested), catalogue)
+        # "Sushi, no bars" rules out the category Bars, and leaves Sushi Bars.
+        is_category = match(phrase, catalogue).is_category
+        spared = requested & ~is_category & is_category.any()
+        _refuse(steering, phrase, vectors[phrase], spared, catalogue)
     budgets = (understand(note.text) for note in standing if note.kind == NoteKind.BUDGET)
     _bound_prices(steering, asked if asked.has_prices else next(budgets, asked), catalogue)
     for allowed in _filtered(query.filter, catalogue) if query.filter else ():

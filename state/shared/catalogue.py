@@ -12,13 +12,13 @@ from tidemem.schemas.wire import Item
 from tidemem.state.arrays import Ints, Numbering, grown
 from tidemem.state.shared.calibration import SAMPLE, Calibration
 from tidemem.state.shared.directions import Directions
+from tidemem.state.shared.rarity import Rarity
 from tidemem.state.shared.terms import Terms
 from tidemem.state.vectors import id_vector, unpack
 
 MAX_CATEGORIES = 16
 
 _CALIBRATED_AT_ONCE = 1024
-_BROAD_FROM = 0.4  # the share of items in a category that tells little of any one
 
 
 class Cards(NamedTuple):
@@ -49,7 +49,7 @@ class Catalogue:
         self._categories = np.zeros((0, MAX_CATEGORIES), np.int32)
         self._labels = Numbering()
         self._category_sizes: Counter[str] = Counter()
-        self._broad: frozenset[str] | None = None
+        self._rarity: Rarity | None = None
         self._terms: Terms | None = None
         self._texts = Directions.empty(dimension)
         self._calibration = Calibration()
@@ -64,6 +64,11 @@ class Catalogue:
         """Whether there is a catalogue, and events have named ids outside it."""
         return 0 < len(self.rows) < len(self)
 
+    @property
+    def rarity(self) -> Rarity:
+        self._rarity = self._rarity or Rarity(self._category_sizes, len(self.rows))
+        return self._rarity
+
     def terms(self) -> Terms:
         """None are kept until they are asked for."""
         if self._terms is None:
@@ -71,12 +76,6 @@ class Catalogue:
             for item_id, row in self.rows.items():
                 self._terms.add(self.add(item_id), row.item)
         return self._terms
-
-    def broad_categories(self) -> frozenset[str]:
-        if self._broad is None:
-            least, sizes = _BROAD_FROM * len(self.rows), self._category_sizes
-            self._broad = frozenset(name for name, size in sizes.items() if size > least)
-        return self._broad
 
     def item(self, item_id: str) -> Item:
         row = self.rows.get(item_id)
@@ -93,8 +92,8 @@ class Catalogue:
         item = row.item
         if (number := self.numbers.find(item.item_id)) is None:
             number = self._append(item.item_id)
-        self._index(number, self.item(item.item_id), item)
-        self.rows[item.item_id] = row
+        earlier, self.rows[item.item_id] = self.item(item.item_id), row
+        self._index(number, earlier, item)
         self.listed[number], self.prices[number] = (
             True,
             np.nan if item.price is None else item.price,
@@ -145,7 +144,7 @@ class Catalogue:
     def _index(self, number: int, earlier: Item, item: Item) -> None:
         self._category_sizes.subtract(earlier.categories)
         self._category_sizes.update(item.categories)
-        self._broad = None
+        self._rarity = None
         if self._terms:
             self._terms.remove(number, earlier)
             self._terms.add(number, item)

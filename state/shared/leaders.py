@@ -28,7 +28,7 @@ class Leaders(NamedTuple):
 
 def leaders_among(items: Ints, rows: ItemRows, hashes: Hashes, elapsed: float) -> Leaders:
     """Counts decay alike, so the next leaders are among the last and the items had since."""
-    counters, ties = rows.counters[items], hashes[items]
+    counters, ties = rows.counters.take(items), hashes[items]
 
     def best(values: np.ndarray, count: int) -> np.ndarray:
         least = np.partition(values, -count)[-count] if len(values) > count else 0
@@ -46,5 +46,5 @@ def leaders_among(items: Ints, rows: ItemRows, hashes: Hashes, elapsed: float) -
         items[busy],
         items[best(counters["ever"], _KEPT)],
         np.log1p(lately[busy]).astype(np.float32),
-        in_steps(rows.communities[items[busy]]),
+        in_steps(rows.communities.take(items[busy], axis=0)),
     )

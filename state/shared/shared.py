@@ -82,9 +82,10 @@ class Shared:
 
     def leaders(self) -> Leaders:
         if self._leaders is None or self._had:
-            among = np.arange(len(self.catalogue), dtype=np.int32)
+            may_lead = np.full(len(self.catalogue), self._leaders is None)
             if self._leaders is not None:
-                among = np.unique(np.concatenate((self._leaders.items(), *self._had)))
+                may_lead[np.concatenate((self._leaders.items(), *self._had))] = True
+            among = np.flatnonzero(may_lead).astype(np.int32)
             elapsed = float(self.pace["elapsed"][0])
             self._leaders = leaders_among(among, self.rows, self.catalogue.hashes, elapsed)
             self._had = []

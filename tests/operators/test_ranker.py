@@ -52,14 +52,15 @@ def test_the_gradient_is_the_slope_of_the_weighted_softmax_loss():
     size = len(Network.untrained(np.zeros(5, np.float32), 8, 0).parameters)
     network = Network(rng.normal(0, 0.5, size), 5, 8)
     lists, stands_for = rng.normal(size=(3, 4, 5)), np.array([[1.0, 2, 30, 0]] * 3)
+    strengths = np.array([1, 0.3, 1])
 
     def loss(nudge):
         nudged = Network(network.parameters + nudge, 5, 8)
         odds = np.exp(nudged.scores(lists.reshape(-1, 5))).reshape(3, 4) * stands_for
-        return -np.log(odds[:, 0] / odds.sum(axis=1)).mean()
+        return -(strengths * np.log(odds[:, 0] / odds.sum(axis=1))).mean()
 
     slopes = [(loss(nudge) - loss(-nudge)) / 2e-6 for nudge in 1e-6 * np.eye(size)]
-    assert network.gradient(lists, stands_for) == pytest.approx(slopes, abs=1e-6)
+    assert network.gradient(lists, stands_for, strengths) == pytest.approx(slopes, abs=1e-6)
 
 
 def test_the_ranker_learns_a_signal_that_its_prior_ignores():

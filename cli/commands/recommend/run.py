@@ -32,7 +32,7 @@ def run(arguments: Namespace) -> None:
         return
     heading = plain(f"For {arguments.user}, as of {day(recommendation.as_of)}", "bold")
     if understood := recommendation.understood:
-        heading += plain(f"\nUnderstood: {_worded(understood)}", "not bold")
+        heading += plain(f". Understood: {_worded(understood)}", "not bold")
         if (
             understood.has_prices
             and np.isnan(memory.view.catalogue.prices[: len(memory.view.catalogue)]).all()
