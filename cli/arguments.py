@@ -3,7 +3,7 @@
 import itertools
 import re
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from importlib import import_module
 from importlib.metadata import version
 from types import ModuleType
@@ -49,16 +49,17 @@ def parse(words: Sequence[str]) -> Namespace:
         dashed = [word for word in words if _DASHED_YELP_ID.fullmatch(word)]
         words = [word for word in words if word not in dashed] + (["--", *dashed] if dashed else [])
     flags = itertools.takewhile(lambda word: word != "--", words)
-    parser = _parser(live=any(word.partition("=")[0] == "--kafka" for word in flags))
+    parser = _parser({word.partition("=")[0] for word in flags})
     arguments = parser.parse_args(words)
     if getattr(arguments, "kafka", "") is None:
         for name in ("prefix", "config", "workers", "partitions"):
-            if getattr(arguments, name, None) is not None:
+            is_for_a_token = name == "config" and getattr(arguments, "url", None)
+            if getattr(arguments, name, None) is not None and not is_for_a_token:
                 parser.error(f"--{name} needs --kafka")
     return arguments
 
 
-def _parser(*, live: bool) -> ArgumentParser:
+def _parser(given: Container[str]) -> ArgumentParser:
     root = ArgumentParser(
         prog="tidemem",
         description="A living memory for a recommender. New here? Run `tidemem demo`.",
@@ -74,7 +75,9 @@ def _parser(*, live: bool) -> ArgumentParser:
         )
         if name in _ABOUT_A_USER:
             # With --kafka there is no RUN. An optional RUN would misread `RUN --json USER`.
-            flags.add_flags(command, live=live)
+            flags.add_flags(command, live="--kafka" in given)
+        elif name == "drift":
+            flags.add_flags(command, live="--live" in given)
         else:
             flags.add_flags(command)
     return root

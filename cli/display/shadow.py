@@ -1,5 +1,6 @@
 """A shadow's results, for reading."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -9,6 +10,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from tidemem.cli.display.drift import drift_line, drift_report
 from tidemem.cli.display.results import share
 from tidemem.cli.display.terminal import counted, moment, plain
 from tidemem.replay.shadowing.results import ShadowResults
@@ -37,7 +39,9 @@ def rolling_display(console: Console) -> Iterator[Show]:
 def report(results: ShadowResults) -> Iterator[RenderableType]:
     yield plain(f"{results.topic}: {_progress(results)}")
     window = results.window
-    if window.first is None or window.last is None:
+    if results.drift:
+        yield from drift_report(results.drift, "full")
+    elif window.first is None or window.last is None:
         yield plain("Nothing is scored yet: that takes a known user's event on a new item.", "bold")
     else:
         yield plain(
@@ -55,12 +59,14 @@ def _progress(results: ShadowResults) -> str:
     state = f"{results.waiting:,} waiting" if results.waiting else "none waiting"
     return (
         f"{counted(results.events, 'event')}, {counted(results.items, 'item record')}, "
-        f"{results.scored:,} scored, {state if results.broker_up else 'the broker is silent'}"
+        f"{results.scored:,} scored, {state if results.broker_up else 'the source is silent'}"
     )
 
 
 def _line(results: ShadowResults) -> str:
     parts = [_progress(results) + (f", {results.rejected:,} rejected" if results.rejected else "")]
+    if results.drift:
+        return " | ".join((*parts, *itertools.starmap(drift_line, results.drift.systems.items())))
     for name, system in results.systems.items() if results.scored else ():
         figures = (
             f"{metric.upper()} {share(system[metric])} {_interval(system['ci95'][metric])}"
@@ -100,6 +106,7 @@ def _remarks(results: ShadowResults) -> Iterator[str]:
             "with no earlier event": unscored.no_history,
             "on an item the user already had": unscored.repeat,
             "out of order": unscored.late,
+            "outside the cohorts": unscored.outside_cohorts,
             "that show no interest": unscored.not_a_choice,
         },
         "Skipped": {

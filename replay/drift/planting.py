@@ -28,6 +28,7 @@ _TAKING_PART = """
             AND count(*) FILTER (timestamp >= $since AND timestamp < $at) >= $away
             AND count(*) FILTER (timestamp >= $at) >= $after)
     ORDER BY user_id, timestamp, event_id"""
+_HAD = "SELECT DISTINCT user_id, item_id FROM events WHERE timestamp < $until ORDER BY ALL"
 _FIRST_EVENTS = """
     SELECT min(timestamp) AS first, arg_min(position, (timestamp, position)) FROM events
     WHERE timestamp < $at GROUP BY item_id ORDER BY first, item_id"""
@@ -92,29 +93,22 @@ def plant(
         )
         since = min(time_at(dataset, int(earlier * (1 - scenario.away_share))), at)
     rows = _taking_part(dataset, scenario, since, at)
-    tastes = Tastes(dataset, catalogue, since)
-    pairs = _pairs(list(rows), tastes, scenario.partner_pool, seed)
-    count = min(max(round(scenario.share * len(pairs)), 1), len(pairs) - 1)
-    changed = set(np.random.default_rng(seed).permutation(len(pairs))[:count].tolist())
+    tastes = Tastes(dataset.select(_HAD, {"until": since}), catalogue)
+    users = sorted(rows, key=lambda user: stable_hash("partner", seed, user))
+    subjects = subjects_of(pairs_of(users, tastes, scenario.partner_pool), scenario.share, seed)
 
     planter = _Planter(dataset, scenario, since, at, epoch_seconds(dataset, options), seed)
     moves: list[_Row] = []
     copies: list[_Row] = []
-    for number in sorted(changed):
-        for user, partner in itertools.permutations(pairs[number]):
-            moves += (_given(partner, row, row.timestamp) for row in planter.swapped(rows[user]))
-            copies += planter.invented(rows[user], rows[partner])
+    for user, partner in ((user, s.partner) for user, s in subjects.items() if s.changed):
+        moves += (_given(partner, row, row.timestamp) for row in planter.swapped(rows[user]))
+        copies += planter.invented(rows[user], rows[partner])
     for statement, planted in ((_MOVE, moves), (_COPY, copies)):
         dataset.execute(
             statement, planted=pa.Table.from_pylist([r._asdict() for r in planted], _ROWS)
         )
     dataset.recount()
 
-    subjects = {
-        user: Subject(number, partner, number in changed, [])
-        for number, pair in enumerate(pairs)
-        for user, partner in itertools.permutations(pair)
-    }
     real = {row.position: row for row in (*(r for user in subjects for r in rows[user]), *moves)}
     later = sorted((row for row in real.values() if row.timestamp >= at), key=lambda r: r.timestamp)
     for row in later:
@@ -141,9 +135,20 @@ def _taking_part(
     return rows
 
 
-def _pairs(users: list[str], tastes: Tastes, pool: int, seed: int) -> list[tuple[str, str]]:
-    """In a seeded order, each takes the most distant of the next few. An odd one is left out."""
-    waiting = sorted(users, key=lambda user: stable_hash("partner", seed, user))
+def subjects_of(pairs: Sequence[tuple[str, str]], share: float, seed: int) -> dict[str, Subject]:
+    """A seeded share of the pairs is changed, and each group has at least one."""
+    count = min(max(round(share * len(pairs)), 1), len(pairs) - 1)
+    changed = set(np.random.default_rng(seed).permutation(len(pairs))[:count].tolist())
+    return {
+        user: Subject(number, partner, number in changed, [])
+        for number, pair in enumerate(pairs)
+        for user, partner in itertools.permutations(pair)
+    }
+
+
+def pairs_of(users: Sequence[str], tastes: Tastes, pool: int) -> list[tuple[str, str]]:
+    """From the last, each takes the most distant of the next few. An odd one is left out."""
+    waiting = list(users)
     vectors, pairs = {user: tastes.of_user(user) for user in users}, []
     while len(waiting) > 1:
         user = waiting.pop()

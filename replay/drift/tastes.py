@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
-from tidemem.replay.readers.dataset import Dataset
 from tidemem.state.arrays import Numbering
 from tidemem.state.shared.catalogue import Catalogue
 from tidemem.state.vectors import Floats, unit
@@ -14,15 +13,13 @@ _FACTORS = 32
 
 
 class Tastes:
-    """No system sees these vectors, and nothing from `until` on goes into them."""
+    """From distinct pairs of a user and an item that they had. No system sees these vectors."""
 
-    def __init__(self, dataset: Dataset, catalogue: Catalogue, until: float) -> None:
+    def __init__(self, had: Iterable[tuple[str, str]], catalogue: Catalogue) -> None:
         self._users, self._items = Numbering(), Numbering()
         for item_id in catalogue.numbers.ids:
             self._items.add(item_id)
-        query = "SELECT DISTINCT user_id, item_id FROM events WHERE timestamp < $until ORDER BY ALL"
-        rows = dataset.select(query, {"until": until})
-        edges = np.array([(self._users.add(user), self._items.add(item)) for user, item in rows])
+        edges = np.array([(self._users.add(user), self._items.add(item)) for user, item in had])
         shape = (len(self._users), len(self._items))
         self._had = csr_array((np.ones(len(edges), np.float32), tuple(edges.T)), shape)
         self._vectors = np.hstack((self._texts(catalogue), self._factors()))

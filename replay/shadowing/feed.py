@@ -3,7 +3,7 @@
 import heapq
 import itertools
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -34,6 +34,21 @@ class Source(Protocol):
         """The partitions with records left in this round."""
 
     async def fetch(self, partition: Any) -> list[Envelope]: ...
+
+
+class Stream(Source, Protocol):
+    """A source, and how far it has been read."""
+
+    broker_up: bool
+    expired: int
+
+    @property
+    def names(self) -> Mapping[Topic, str]: ...
+
+    @property
+    def waiting(self) -> int: ...
+
+    async def begin(self, *, skip_interactions: bool) -> None: ...
 
 
 class Gate:

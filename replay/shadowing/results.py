@@ -9,10 +9,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from tidemem.inference.account import Usage
-from tidemem.replay.shadowing.feed import Feed
+from tidemem.replay.drift.results import DriftResults
+from tidemem.replay.shadowing.feed import Feed, Stream
 from tidemem.replay.shadowing.scores import HEADLINE, Counts, Standings, Window
 from tidemem.replay.shadowing.shadow import Shadow
-from tidemem.streams.kafka.onlooker import Onlooker
 from tidemem.streams.stage import Topic
 
 _GAUGE_OF = {"hr@10": "hit_rate", "ndcg@10": "ndcg"}
@@ -28,9 +28,12 @@ class ShadowResults(Counts, kw_only=True):
     systems: dict[str, dict[str, Any]]
     failed_rankings: dict[str, int]
     lm_usage: dict[str, dict[str, Usage]]
+    drift: DriftResults | None
 
 
-def results_of(shadow: Shadow, feed: Feed, source: Onlooker, standings: Standings) -> ShadowResults:
+def results_of(
+    shadow: Shadow, feed: Feed, source: Stream, standings: Standings, drift: DriftResults | None
+) -> ShadowResults:
     accounts = shadow.systems.accounts.items()
     return ShadowResults(
         **asdict(replace(shadow.counts, scored=standings.scored)),
@@ -43,6 +46,7 @@ def results_of(shadow: Shadow, feed: Feed, source: Onlooker, standings: Standing
         systems=standings.systems,
         failed_rankings={name: n for name, n in dict(shadow.systems.failed).items() if n},
         lm_usage={name: dict(account.by_purpose) for name, account in accounts},
+        drift=drift,
     )
 
 

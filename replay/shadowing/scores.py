@@ -21,6 +21,7 @@ class Unscored(Struct):
     repeat: int = 0
     late: int = 0
     not_a_choice: int = 0
+    outside_cohorts: int = 0  # of an experiment
 
 
 class Counts(Struct):

@@ -1,16 +1,22 @@
 """Prequential scoring of a stream: judge what each system last recommended, then let it learn."""
 
+import hashlib
 import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
+from tidemem.replay.drift.live import Cohorts
+from tidemem.replay.drift.results import DriftResults
+from tidemem.replay.drift.scenarios import Scenario
+from tidemem.replay.evaluation.evaluate import Outcome
 from tidemem.replay.shadowing.scores import Counts, Scoreboard, Scored
 from tidemem.replay.shadowing.systems import SideBySide, Top
 from tidemem.schemas.hashing import stable_hash
 from tidemem.schemas.messages import Query
-from tidemem.schemas.tables import Event, Row
+from tidemem.schemas.tables import Event, Key, Row
 from tidemem.schemas.wire import DEFAULT_K, Interaction, Item
 
 # A user's latest recommendations, and those before, for more events at the time of their latest.
@@ -24,14 +30,30 @@ class _Trial(NamedTuple):
 
 
 class Shadow:
-    """With `on_demand`, systems are asked when an event arrives, and not after the one before."""
+    """With `on_demand`, systems are asked when an event arrives, and not after the one before.
+
+    With a `scenario` it is a drift experiment: the change is planted at the first event that is
+    not history, and only the cohorts are scored. That, or `keeps_ranks`, keeps every rank.
+    """
 
     def __init__(
-        self, systems: SideBySide, window: int, *, on_demand: bool = False, most: int | None = None
+        self,
+        systems: SideBySide,
+        window: int,
+        *,
+        on_demand: bool = False,
+        most: int | None = None,
+        keeps_ranks: bool = False,
+        scenario: Scenario | None = None,
     ) -> None:
         self.systems, self.counts = systems, Counts()
         self.board = Scoreboard(systems.names, window, systems.seed)
-        self._on_demand, self._most = on_demand, most or math.inf
+        self.on_demand, self._most = on_demand, most or math.inf
+        self.scenario = scenario
+        self.cohorts: Cohorts | None = None
+        ranks: dict[str, list[int | None]] = {name: [] for name in systems.names}
+        self.outcome = Outcome(ranks) if keeps_ranks or scenario else None
+        self._tops: dict[str, dict[Key, Top]] = {name: {} for name in systems.names}
         self._graph = systems.past.graph
         self._seen: set[int] = set()
         self._held: dict[str, dict[float, tuple[Top, ...]]] = {}  # by user, then by `since`
@@ -40,6 +62,16 @@ class Shadow:
     @property
     def is_done(self) -> bool:
         return self.counts.scored >= self._most
+
+    def fingerprint(self) -> str:
+        """Of the events that it has had, in whatever order."""
+        return hashlib.sha256(np.array(sorted(self._seen), "<u8").tobytes()).hexdigest()
+
+    def drift(self) -> DriftResults | None:
+        """The experiment as it stands. No step may be under way."""
+        if self.cohorts is None or self.outcome is None:
+            return None
+        return self.cohorts.measure(self.outcome, self._tops, self.systems.alarms)
 
     def restore(self, rows: Iterable[Row]) -> None:
         self._seen.update(stable_hash(*event.key) for event in self.systems.restore(rows))
@@ -72,20 +104,35 @@ class Shadow:
         fresh: list[Interaction] = []
         trials: list[_Trial] = []
         visits: dict[str, list[Event]] = {}
-        for event in _in_order(events):
-            if self.counts.scored + len(trials) < self._most and self._is_new(event):
+        for arrived in _in_order(events):
+            if self.counts.scored + len(trials) < self._most and self._is_new(arrived):
+                event, is_scored = self._planted(arrived)
                 fresh.append(event)
                 if event.kind in self.systems.past.not_choices:
                     self.counts.unscored.not_a_choice += 1
                     continue
                 own = visits.setdefault(event.user_id, [])
-                if trial := self._trial(event, [e for e in own if e.timestamp < event.timestamp]):
+                if not is_scored:
+                    self.counts.unscored.outside_cohorts += 1
+                elif trial := self._trial(event, [e for e in own if e.timestamp < event.timestamp]):
                     trials.append(trial)
                 own.append(Event.of(event))
         self._score(trials)
         self.systems.learn(fresh, with_lm=True)
-        if not (self._on_demand or self.is_done):
+        if not (self.on_demand or self.is_done):
             self._recommend_after([own[-1] for own in visits.values()])
+
+    def _planted(self, event: Interaction) -> tuple[Interaction, bool]:
+        """The event as the systems get it, and whether to score it."""
+        if self.scenario is None:
+            return event, True
+        if self.cohorts is None:
+            self.cohorts = Cohorts(self.scenario, self._graph, event.timestamp, self.systems.seed)
+            self.systems.learn(_in_order(self.cohorts.fakes()), with_lm=False)
+        event, is_scored, invented = self.cohorts.plant(event)
+        if invented:
+            self.systems.learn(invented, with_lm=True)
+        return event, is_scored
 
     def _is_new(self, event: Interaction) -> bool:
         key = stable_hash(event.user_id, event.event_id)
@@ -118,7 +165,7 @@ class Shadow:
             unscored.late += 1
         else:
             # Within a step, this is what a worker would have published after the event before.
-            on_demand = self._on_demand or not unobserved
+            on_demand = self.on_demand or not unobserved
             self.counts.on_demand += on_demand
             now = event.timestamp if on_demand else _just_after(since)
             return _Trial(event, since, _query(event.user_id, event.event_id, now, unobserved))
@@ -133,9 +180,19 @@ class Shadow:
             item = event.item_id
             ranks = tuple(top.index(item) + 1 if item in top else None for top in tops)
             rows.append(Scored(event.user_id, event.timestamp, ranks))
+            self._keep(event, ranks, tops)
             self.counts.unknown_targets += self._graph.catalogue.numbers.find(item) is None
         self.board.add(rows)
         self.counts.scored += len(rows)
+
+    def _keep(self, event: Interaction, ranks: Sequence[int | None], tops: Sequence[Top]) -> None:
+        if self.outcome is None:
+            return
+        self.outcome.events.append(kept := Event.of(event))
+        for name, rank, top in zip(self.systems.names, ranks, tops, strict=True):
+            self.outcome.ranks[name].append(rank)
+            if self.scenario:
+                self._tops[name][kept.key] = top
 
     def _recommend_after(self, events: Sequence[Event]) -> None:
         graph = self._graph

@@ -14,13 +14,14 @@ from tidemem.operators.notes.extractive import ExtractiveWriter
 from tidemem.operators.pruning.absorb import absorb
 from tidemem.operators.ranking.pool import tie_salt, top_k
 from tidemem.replay.evaluation.baselines import READ_TEXT, SCORERS
+from tidemem.replay.evaluation.options import Options
 from tidemem.replay.evaluation.past import Case, Past
 from tidemem.replay.evaluation.protocols import Target
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.messages import Query
 from tidemem.schemas.settings import Budget, Settings
 from tidemem.schemas.tables import CatalogueItem, Event, Row
-from tidemem.schemas.wire import Interaction, Item, Recommendation
+from tidemem.schemas.wire import Drift, Interaction, Item, Recommendation
 from tidemem.state.arrays import grown
 from tidemem.state.view import View
 from tidemem.streams.embedded import EmbeddedRuntime
@@ -40,12 +41,18 @@ class SideBySide:
         seed: int = 0,
         models: Models = _NO_MODELS,
         budget: Budget = _NO_BUDGET,
+        *,
+        detects_drift: bool = False,
     ) -> None:
         methods = {name: settings for name, settings in lineup.items() if settings}
         needy = [name for name, settings in methods.items() if settings.method.needs_lm]
         if needy and not models.memory:
             raise InputError(f"{needy[0]} needs a language model; add --lm URL or --lm MODEL")
         self.names, self.seed = tuple(lineup), seed
+        self.lead = "tidemem" if "tidemem" in lineup else next(iter(methods or lineup))
+        self.models, leading = models.names(), lineup[self.lead]
+        detects_drift = detects_drift and leading is not None and leading.drift.detect
+        self.alarms: list[Drift] | None = [] if detects_drift else None  # the lead's
         self.failed: Counter[str] = Counter()  # recommendations that a model did not make
         self.accounts = {
             name: Account(budget.shared(len(methods)), charges_cached=False)
@@ -53,7 +60,8 @@ class SideBySide:
         }
         self._encoder = encoder if methods or not READ_TEXT.isdisjoint(lineup) else None
         self._reflects = False
-        self.past = Past([], [], self._encoder.dimension if self._encoder else 1)
+        scoring = Options(feedback=leading.feedback) if leading else Options()
+        self.past = Past([], [], self._encoder.dimension if self._encoder else 1, scoring)
         self.runtimes = {
             name: EmbeddedRuntime(self._worker(name, settings, encoder, models))
             for name, settings in methods.items()
@@ -83,13 +91,13 @@ class SideBySide:
         for item, vector in zip(items, vectors, strict=True):
             self._put(CatalogueItem(item, 1, vector))
         for runtime in self.runtimes.values():
-            _run(runtime, Topic.ITEMS_BY_ID, ((item.item_id, item) for item in items))
+            self._run(runtime, Topic.ITEMS_BY_ID, ((item.item_id, item) for item in items))
 
     def learn(self, events: Sequence[Interaction], *, with_lm: bool) -> None:
         self._reflects = with_lm
         self.past.learn(events)
         for runtime in self.runtimes.values():
-            _run(runtime, Topic.INTERACTIONS_BY_USER, ((e.user_id, e) for e in events))
+            self._run(runtime, Topic.INTERACTIONS_BY_USER, ((e.user_id, e) for e in events))
 
     def recommend(self, queries: Sequence[Query]) -> list[tuple[Top, ...]]:
         """For each query, every system's items. This changes nothing that they know."""
@@ -103,7 +111,7 @@ class SideBySide:
         return list(zip(*by_system, strict=True))
 
     def _of_method(self, name: str, queries: Sequence[Query]) -> Iterator[Top]:
-        published = _run(self.runtimes[name], Topic.QUERIES, ((q.user_id, q) for q in queries))
+        published = self._run(self.runtimes[name], Topic.QUERIES, ((q.user_id, q) for q in queries))
         answers = {(answer.user_id, answer.trigger): answer for answer in published}
         for query in queries:
             answer = answers[query.user_id, query.trigger]
@@ -146,7 +154,7 @@ class SideBySide:
     def _worker(self, name: str, settings: Settings, encoder: Encoder, models: Models) -> Worker:
         settings = replace(
             settings,
-            drift=replace(settings.drift, detect=False),
+            drift=replace(settings.drift, detect=name == self.lead and self.alarms is not None),
             recommend_after_events=False,
             answer_without_lm=False,
         )
@@ -160,12 +168,14 @@ class SideBySide:
             reflects_on=lambda event: self._reflects,
         )
 
-
-def _run(
-    runtime: EmbeddedRuntime, topic: Topic, records: Iterable[tuple[str, object]]
-) -> list[Recommendation]:
-    for key, record in records:
-        runtime.send(topic, key, record)
-    runtime.drain()
-    # Every output is taken, or it would pile up for as long as the shadow runs.
-    return {output: runtime.take(output) for output in OUTPUTS}[Topic.RECOMMENDATIONS]
+    def _run(
+        self, runtime: EmbeddedRuntime, topic: Topic, records: Iterable[tuple[str, object]]
+    ) -> list[Recommendation]:
+        for key, record in records:
+            runtime.send(topic, key, record)
+        runtime.drain()
+        # Every output is taken, or it would pile up for as long as the shadow runs.
+        outputs = {output: runtime.take(output) for output in OUTPUTS}
+        if self.alarms is not None:
+            self.alarms += outputs[Topic.DRIFT]
+        return outputs[Topic.RECOMMENDATIONS]

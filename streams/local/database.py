@@ -133,7 +133,10 @@ class Database:
         return found
 
     def end(self, table: Table) -> int:
-        ((last,),) = self._sql.execute(f"SELECT coalesce(max(id), 0) FROM {table}")
+        """The highest id given out, which no deletion lowers."""
+        ((last,),) = self._sql.execute(
+            "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = ?", [table]
+        )
         return int(last)
 
     def rows(

@@ -1,50 +1,51 @@
 """Runs `tidemem shadow`."""
 
 import asyncio
-import logging
 import os
 import signal
 import socket
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AsyncExitStack, ExitStack
+from typing import TypeVar
 
 from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
+from tidemem.cli.commands.shadow.sources import ConsoleFeed, check_source, open_stream
 from tidemem.cli.display.shadow import report, rolling_display
-from tidemem.cli.display.terminal import console_for, plain, show, show_json, warn
-from tidemem.cli.resources.cluster import connection_of
+from tidemem.cli.display.terminal import console_for, fail, plain, show, show_json, warn
 from tidemem.cli.resources.models import models_of
 from tidemem.inference.account import Account
 from tidemem.inference.cache import CachedEncoder, cache_folder
 from tidemem.inference.encoder import Encoder, SentenceEncoder
 from tidemem.operators.lm.known_answers import check_models
+from tidemem.replay.drift.results import Experiment
+from tidemem.replay.drift.scenarios import Scenario
+from tidemem.replay.runs.run_folder import check_destination
 from tidemem.replay.runs.saved_run import SavedRows, open_rows
 from tidemem.replay.shadowing.feed import Feed, Gate
 from tidemem.replay.shadowing.results import ShadowNode, ShadowResults, results_of
+from tidemem.replay.shadowing.saving import save_shadow
 from tidemem.replay.shadowing.settings import lineup
 from tidemem.replay.shadowing.shadow import Shadow
 from tidemem.replay.shadowing.systems import SideBySide
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.prompts import load_prompts
 from tidemem.schemas.settings import Settings
+from tidemem.streams.http.client import open_client
 from tidemem.streams.http.probes import probe_routes
 from tidemem.streams.http.server import bind, serving, url_of
-from tidemem.streams.kafka import onlooker
-from tidemem.streams.kafka.connection import Connection
+from tidemem.streams.kafka.connection import load_config
 from tidemem.streams.stage import Topic
 
 _STOP_SECONDS = 10
 _SUMMARY_SHARE = 0.1  # of the time, at most, goes to bootstrapping the window
 
-
-class _Warnings(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        warn([record.getMessage()])
+_T = TypeVar("_T")
 
 
 class _Steps:
@@ -58,13 +59,26 @@ class _Steps:
         self._latest = self._thread.submit(work)
         await asyncio.wrap_future(self._latest)
 
+    def between(self, work: Callable[[], _T]) -> Awaitable[_T]:
+        return asyncio.wrap_future(self._thread.submit(work))
+
     def finish(self, seconds: float) -> bool:
         self._thread.shutdown(wait=False)
         return self._latest.cancelled() or not wait([self._latest], seconds).not_done
 
 
 def run(arguments: Namespace) -> None:
-    connection = connection_of(arguments)
+    follow(arguments, None)
+
+
+def follow(arguments: Namespace, scenario: Scenario | None) -> None:
+    """Score systems on a stream. With a scenario, it is planted in their copy of the stream."""
+    check_source(arguments)
+    token = load_config(arguments.config).http_token
+    if scenario and arguments.until_caught_up and arguments.score_from is None:
+        raise InputError("--until-caught-up needs --change-at, or nothing follows the change")
+    if arguments.out:
+        check_destination(arguments.out, replace=arguments.replace)
     if arguments.skip_backlog and arguments.until_caught_up:
         raise InputError("--skip-backlog leaves --until-caught-up nothing to read; drop one")
     saved = open_rows(arguments.warm_start) if arguments.warm_start else None
@@ -78,9 +92,14 @@ def run(arguments: Namespace) -> None:
         budget = arguments.budget
         verdict = check_models(models, methods, base, Account(budget), arguments.lm_scoring)
         warn(verdict.remarks)
-        together = SideBySide(systems, encoder, base.seed, models, verdict.left_of(budget))
+        left, plants = verdict.left_of(budget), scenario is not None
         shadow = Shadow(
-            together, arguments.window, on_demand=arguments.on_demand, most=arguments.count
+            SideBySide(systems, encoder, base.seed, models, left, detects_drift=plants),
+            arguments.window,
+            on_demand=plants or arguments.on_demand,
+            most=arguments.count,
+            keeps_ranks=arguments.out is not None,
+            scenario=scenario,
         )
         if saved:
             shadow.restore(write.row for write in saved.writes if write.row)
@@ -89,12 +108,9 @@ def run(arguments: Namespace) -> None:
     with ExitStack() as stack:
         listener = None
         if arguments.port is not None:
-            token = connection.config.http_token
             listener = stack.enter_context(bind(arguments.host, arguments.port, token))
         stack.enter_context(threadpool_limits(1, "blas"))  # sums must not depend on the cores
-        onlooker.log.addHandler(handler := _Warnings())
-        stack.callback(onlooker.log.removeHandler, handler)
-        asyncio.run(_shadow(arguments, connection, build, encoder, listener))
+        asyncio.run(_shadow(arguments, token, build, base, encoder, listener))
 
 
 def _base_settings(arguments: Namespace, saved: SavedRows | None) -> Settings:
@@ -110,64 +126,71 @@ def _base_settings(arguments: Namespace, saved: SavedRows | None) -> Settings:
 
 async def _shadow(
     arguments: Namespace,
-    connection: Connection,
+    token: str,
     build: Callable[[], Shadow],
+    base: Settings,
     encoder: Encoder,
     listener: socket.socket | None,
 ) -> None:
-    names = {
-        Topic.INTERACTIONS: arguments.topic or connection.prefix + Topic.INTERACTIONS,
-        Topic.ITEMS: arguments.items_topic or connection.prefix + Topic.ITEMS,
-    }
-    if len(set(names.values())) == 1:
-        raise InputError(
-            "interactions and items need a topic each; check --topic and --items-topic"
-        )
-    console = console_for(stderr=True)
+    terminal = console_for(stderr=True)
     async with AsyncExitStack() as stack:
-        source = await stack.enter_async_context(onlooker.open_onlooker(connection, names))
-        source.require(Topic.INTERACTIONS, "--prefix or --topic")
-        if arguments.items_topic:
-            source.require(Topic.ITEMS, "--items-topic")
-        elif not source.has(Topic.ITEMS) and not arguments.warm_start:
-            warn([f"There is no topic {names[Topic.ITEMS]}, so items have no text to rank by."])
-        await source.begin(skip_interactions=arguments.skip_backlog)
-        console.print(plain(f"Shadowing {names[Topic.INTERACTIONS]}; Ctrl-C stops."))
+        source = await stack.enter_async_context(open_stream(arguments, token))
+        terminal.print(plain(f"Shadowing {source.names[Topic.INTERACTIONS]}; Ctrl-C stops."))
         shadow, steps, score_from = build(), _Steps(), arguments.score_from
         if score_from is None and (arguments.until_caught_up or arguments.skip_backlog):
             score_from = 0.0
         feed = Feed(source, shadow, Gate(shadow.counts, encoder), score_from, steps.compute)
-        standings = shadow.board.standings()
+        standings, drift, began = shadow.board.standings(), shadow.drift(), time.monotonic()
+        console = None
+        if shadow.scenario and (url := arguments.console or arguments.url):
+            console = ConsoleFeed(await stack.enter_async_context(open_client(url, token)))
 
         def results() -> ShadowResults:
-            return results_of(shadow, feed, source, standings)
+            return results_of(shadow, feed, source, standings, drift)
+
+        async def show_in_console(*, has_ended: bool) -> None:
+            if console and shadow.scenario:
+                name, lead = shadow.scenario.name, shadow.systems.lead
+                await console.show(Experiment(name, lead, standings.scored, has_ended, drift))
 
         if listener:
-            token = connection.config.http_token
             routes = probe_routes(ShadowNode(results), token)
             await stack.enter_async_context(serving(routes, listener, token))
-            console.print(plain(f"Metrics at {url_of(listener)}/metrics"))
+            terminal.print(plain(f"Metrics at {url_of(listener)}/metrics"))
 
+        await show_in_console(has_ended=False)
         reading = asyncio.create_task(feed.run(until_caught_up=arguments.until_caught_up))
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, reading.cancel)
-        pause = every = arguments.every or (1 if console.is_terminal else 10)
-        with rolling_display(console) as display:
+        pause = every = arguments.every or (1 if terminal.is_terminal else 10)
+        with rolling_display(terminal) as display:
             while (await asyncio.wait([reading], timeout=pause))[1]:
                 started = time.monotonic()
                 standings = await asyncio.to_thread(shadow.board.standings)
+                if shadow.cohorts:
+                    measuring = asyncio.ensure_future(steps.between(shadow.drift))
+                    await asyncio.wait([reading, measuring], return_when=asyncio.FIRST_COMPLETED)
+                    drift = drift if measuring.cancel() else measuring.result()
                 pause = max(every, (time.monotonic() - started) / _SUMMARY_SHARE)
                 display(results())
+                await show_in_console(has_ended=False)
         has_finished = steps.finish(_STOP_SECONDS)
 
         # Whatever stopped it, what was measured is shown.
-        standings = shadow.board.standings()
+        standings, drift = shadow.board.standings(), shadow.drift() if has_finished else drift
+        await show_in_console(has_ended=True)
         if arguments.json:
             show_json(results())
         else:
             show(*report(results()))
         if not has_finished:  # a step waits for a model, and a thread cannot be interrupted
+            if arguments.out:
+                fail(f"a step did not end in {_STOP_SECONDS} s, so {arguments.out} was not saved")
             sys.stdout.flush()
-            os._exit(0)
+            os._exit(1 if arguments.out else 0)
+        if arguments.out:
+            saved = (shadow, results(), base, encoder, time.monotonic() - began)
+            save_shadow(arguments.out, *saved, replace=arguments.replace)
+            terminal.print(plain(f"Saved to {arguments.out}."))
         if not reading.cancelled():
             reading.result()

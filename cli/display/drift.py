@@ -1,0 +1,103 @@
+"""A drift experiment's results, for reading."""
+
+from collections.abc import Iterator
+
+from rich import box
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from tidemem.cli.display.terminal import counted, day, plain
+from tidemem.replay.drift.results import Detection, DriftResults, Estimate, Recovery
+
+_RATE = "{:.3f}"
+
+
+def drift_report(drift: DriftResults, candidates: str) -> Iterator[RenderableType]:
+    steps = next(iter(drift.systems.values())).curve
+    scored = sum(step.changed_events + step.control_events for step in steps)
+    yield plain(f"Scenario {drift.scenario.name}, from {day(drift.change_at)} on", "bold")
+    yield plain(
+        f"{counted(drift.changed_users, 'user')} changed, by "
+        f"{counted(drift.planted_events, 'planted event')}, beside "
+        f"{counted(drift.control_users, 'control')}; {counted(scored, 'event')} scored "
+        f"(candidates {candidates})"
+    )
+    if scored:
+        yield from _systems(drift)
+    if drift.detector:
+        yield from _detector(drift.detector)
+
+
+def drift_line(name: str, system: Recovery) -> str:
+    drop, recovery = _with_interval(system.drop, "{:.0%}"), _recovery(system)
+    return f"{name} drop {drop.plain}, recovery {recovery.plain}"
+
+
+def _systems(drift: DriftResults) -> Iterator[RenderableType]:
+    summary = _table("system", "changed", "controls", "drop", "recovery", "old taste")
+    for name, system in drift.systems.items():
+        kept = system.kept
+        summary.add_row(
+            name,
+            _with_interval(system.accuracy.changed, _RATE),
+            _figure(system.accuracy.control.value, _RATE),
+            _with_interval(system.drop, "{:.0%}"),
+            _recovery(system),
+            "/".join(_figure(group.value, "{:.0%}") for group in (kept.changed, kept.control)),
+        )
+    steps = next(iter(drift.systems.values())).curve
+    curves = _table("system", *(str(step.since) for step in steps[:-1]), f"{steps[-1].since}+")
+    for name, system in drift.systems.items():
+        curves.add_row(name, *(_figure(s.accuracy.ratio.value, "{:.0%}") for s in system.curve))
+    curves.add_row("events", *(f"{step.changed_events:,}" for step in steps), style="dim")
+    yield from ("", plain("HR@10 after the change", "bold"), summary)
+    yield from (
+        plain(
+            f"Recovery: the events it takes to regain {drift.scenario.recovered_at:.0%} "
+            "of the controls' HR@10, and keep it.",
+            "dim",
+        ),
+        plain(
+            "Old taste: its share of the top ten from the third event on, and the controls'.", "dim"
+        ),
+        plain("Brackets: 95% intervals. A dash: too few hits to tell.", "dim"),
+    )
+    yield plain("")
+    yield from (plain("As a share of the controls', by events since the change", "bold"), curves)
+
+
+def _detector(detector: Detection) -> Iterator[RenderableType]:
+    table = Table.grid(padding=(0, 2))
+    for label, estimate, form in (
+        ("precision", detector.precision, "{:.0%}"),
+        ("recall", detector.recall, "{:.0%}"),
+        ("delay, in events", detector.delay_events, "{:.1f}"),
+        ("controls with a false alarm", detector.false_alarms, "{:.1%}"),
+        ("false alarms per 100 events", detector.false_alarms_per_100_events, "{:.2f}"),
+    ):
+        table.add_row(label, _with_interval(estimate, form))
+    yield from ("", plain("The drift detector", "bold"), table, "")
+
+
+def _recovery(system: Recovery) -> Text:
+    if system.drop.value is None:
+        return Text("-")
+    return _with_interval(system.events_to_recover, "{:.0f}", "none")
+
+
+def _table(*columns: str) -> Table:
+    return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+
+
+def _with_interval(estimate: Estimate, form: str, missing: str = "-") -> Text:
+    cell = Text(_figure(estimate.value, form, missing))
+    if estimate.ci95 != (None, None):
+        cell.append(" [{}, {}]".format(*(_figure(b, form, missing) for b in estimate.ci95)), "dim")
+    return cell
+
+
+def _figure(value: float | None, form: str, missing: str = "-") -> str:
+    return (
+        missing if value is None else form.format(value).removeprefix("0" if form == _RATE else "")
+    )
