@@ -6,7 +6,6 @@ Replies are cached, so a second run pays only for prompts that have changed. Dra
 """
 
 import argparse
-import json
 import os
 import shutil
 import sys
@@ -31,7 +30,6 @@ from tidemem.replay.readers.dataset import open_dataset
 from tidemem.replay.report.bootstrap import Resampled
 from tidemem.replay.run import replay
 from tidemem.schemas.errors import InputError
-from tidemem.schemas.prompts import built_in_prompts
 from tidemem.schemas.settings import DEFAULT_ENCODER, Settings
 
 # At 1, every user with a new event gets a call, so chance has no user to pass over.
@@ -93,13 +91,11 @@ def measure(dataset, model, users):
         print(f"{rate} by {choice}: {usage.calls} calls were not cached", file=sys.stderr)
     resampled = Resampled.of(np.stack(gained, axis=1), [e.user_id for e in done.outcome.events])
     size, name = dataset.summary, model.backend.name
-    worded = [note.text for note in done.view.memory.notes.values() if note.writer == name]
-    example = json.loads(built_in_prompts()["interest"].reply)["text"]
+    worded = sum(note.writer == name for note in done.view.memory.notes.values())
     print(
         f"{size.events:,} events, {size.users:,} users and {size.items:,} items. "
         f"{resampled.users} scored users have {events:,} events, and {resampled.events:,} are "
-        f"scored. In the last arm {name} worded {len(worded)} notes, and "
-        f"{worded.count(example)} of them only repeat the prompt's example.\n"
+        f"scored. In the last arm {name} worded {worded} notes.\n"
     )
     return [
         row | {"scores": resampled.scores(at), "gain": resampled.difference(at, 0)}
