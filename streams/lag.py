@@ -21,6 +21,7 @@ _FEEDS_MEMORY = (
 class Lag(Struct, frozen=True):
     records: int
     seconds: float  # that the oldest of them has waited
+    lost: int = 0  # that the broker deleted before they were read, since the deployment began
 
 
 def memory_backlog(lag: Mapping[Topic, Lag]) -> int:

@@ -104,6 +104,10 @@ class WorkerProcess(Calls):
     def url(self):
         return "http://127.0.0.1:" + self._logged(r"HTTP on \S+:(\d+)")[1]
 
+    def frozen(self):
+        stat = Path(f"/proc/{self.process.pid}/stat")
+        eventually(lambda: stat.read_text().split()[2] == "T")
+
     def exit_code(self):
         return self.process.wait(PATIENCE_SECONDS)
 

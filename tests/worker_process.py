@@ -1,7 +1,8 @@
 """`tidemem worker` or `serve` with the fake encoder, and a fault if the environment names one.
 
-FAULT is `TOPIC:MOMENT`, and strikes the first batch of that stage. While the file WRITER_STALL
-exists, the writer waits.
+FAULT is `TOPIC:MOMENT`, and strikes the first batch of that stage. FREEZE is `TOPIC:TARGET`: the
+process stops just as that stage puts its first batch for TARGET on the wire. While the file
+WRITER_STALL exists, the writer waits.
 """
 
 import contextvars
@@ -11,6 +12,8 @@ import sys
 import time
 from pathlib import Path
 
+from aiokafka.conn import AIOKafkaConnection
+from aiokafka.protocol.produce import ProduceRequest
 from fakes import WordEncoder
 
 import tidemem.cli.commands.serve.run
@@ -18,9 +21,9 @@ import tidemem.cli.commands.worker.run
 from tidemem.cli.main import main
 from tidemem.operators.notes.extractive import ExtractiveWriter
 from tidemem.streams.kafka.agents import Agents
-from tidemem.streams.kafka.sender import Sender
+from tidemem.streams.kafka.tenure import Tenure
 
-source = contextvars.ContextVar("source")
+source = contextvars.ContextVar("source", default=None)
 
 
 class StallingWriter(ExtractiveWriter):
@@ -30,26 +33,41 @@ class StallingWriter(ExtractiveWriter):
         return super().write(tasks)
 
 
-def plant(topic, moment):
-    process, deliver = Agents._process, Sender.deliver
-    paused = []
+def mark_batches():
+    process = Agents._process
 
     async def marked(self, stage, *batch):
         source.set(stage.source)
         return await process(self, stage, *batch)
 
+    Agents._process = marked
+
+
+def plant(topic, moment):
+    deliver = Tenure.deliver
+
     async def faulty(self, parcel):
         to_tables = any(tp.topic.endswith("changelog") for tp in parcel)
-        if source.get() == topic and moment == "pause" and not paused:
-            paused.append(True)
-            os.kill(os.getpid(), signal.SIGSTOP)
-        if source.get() == topic and moment != "pause" and to_tables:
+        if source.get() == topic and to_tables:
             stored = {"before-tables": 0, "amid-tables": 1, "after-tables": len(parcel)}[moment]
             await deliver(self, dict(list(parcel.items())[:stored]))
             os.kill(os.getpid(), signal.SIGKILL)
         return await deliver(self, parcel)
 
-    Agents._process, Sender.deliver = marked, faulty
+    Tenure.deliver = faulty
+
+
+def freeze_at_the_last_moment(key):
+    send, frozen = AIOKafkaConnection.send, []
+
+    def late(self, request, *args, **options):
+        batches = request._topics if isinstance(request, ProduceRequest) else ()
+        if not frozen and any(key == f"{source.get()}:{t.split('.')[-1]}" for t, _ in batches):
+            frozen.append(True)
+            os.kill(os.getpid(), signal.SIGSTOP)
+        return send(self, request, *args, **options)
+
+    AIOKafkaConnection.send = late
 
 
 def encoder(name, prompts=None):
@@ -61,6 +79,9 @@ def encoder(name, prompts=None):
 if __name__ == "__main__":
     for command in (tidemem.cli.commands.worker.run, tidemem.cli.commands.serve.run):
         command.SentenceEncoder, command.ExtractiveWriter = encoder, StallingWriter
+    mark_batches()
+    if place := os.environ.get("FREEZE"):
+        freeze_at_the_last_moment(place)
     if fault := os.environ.get("FAULT"):
         plant(*fault.split(":"))
     sys.exit(main(sys.argv[1:]))

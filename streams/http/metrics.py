@@ -104,9 +104,10 @@ class Metrics:
             )
             lm_up.set_function(lambda: lms.outage() is None)
 
-        self._broker_up = gauge("broker_up", "Whether the next four were read at this scrape")
+        self._broker_up = gauge("broker_up", "Whether the next five were read at this scrape")
         self._lag = gauge("lag_records", "Records waiting, over all workers", "stage")
         self._lag_seconds = gauge("lag_seconds", "How long the oldest has waited", "stage")
+        self._lost = gauge("lost_records", "Records that the broker deleted unread, ever", "stage")
         self._memory_backlog = gauge("memory_backlog", "Memory work waiting")
         self._memory_staleness = gauge(
             "memory_staleness_seconds",
@@ -154,6 +155,7 @@ class Metrics:
             for topic, behind in lag.items():
                 self._lag.labels(topic).set(behind.records)
                 self._lag_seconds.labels(topic).set(behind.seconds)
+                self._lost.labels(topic).set(behind.lost)
             self._memory_backlog.set(memory_backlog(lag))
             self._memory_staleness.set(memory_staleness(lag))
         for kind, count in self.rows().items():

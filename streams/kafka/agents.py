@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -18,17 +18,19 @@ from tidemem.streams.kafka.cluster import Cluster, Offsets
 from tidemem.streams.kafka.codec import decode_record, encode_send
 from tidemem.streams.kafka.commits import Commits
 from tidemem.streams.kafka.connection import BROKER_ERRORS, will_pass
-from tidemem.streams.kafka.faust_app import App
-from tidemem.streams.kafka.inbox import Inbox
+from tidemem.streams.kafka.faust_app import App, Start
+from tidemem.streams.kafka.inbox import Inbox, Skipped
 from tidemem.streams.kafka.replica import Replica
 from tidemem.streams.kafka.sender import Parcel, Sender, as_stored, size_of
+from tidemem.streams.kafka.tenure import EvictedError, Tenure
 from tidemem.streams.kafka.topics import PUBLIC_MESSAGE_BYTES
+from tidemem.streams.kafka.trimming import trim
 from tidemem.streams.shared_view import OvertakenError
 from tidemem.streams.stage import Send, Stage, Topic, Worker
 from tidemem.streams.stages.validate import dead_letter
 from tidemem.streams.topology import TOPOLOGY
 
-_TRUSTED_SECONDS = 2.0  # well inside the shortest session that a broker allows by default
+_TRIM_SECONDS = 300.0
 _LONGEST_WAIT_SECONDS = 5.0
 _LM_RETRY_SECONDS = 2.0
 
@@ -36,10 +38,6 @@ _T = TypeVar("_T")
 _Batch = asyncio.Task[Offsets | None]  # where its outputs end; None if its partitions moved
 
 log = logging.getLogger(__name__)
-
-
-class _EvictedError(Exception):
-    """The group has given this worker's partitions to another."""
 
 
 class Agents:
@@ -54,12 +52,14 @@ class Agents:
         linger_seconds: float,
         session_seconds: float,
     ) -> None:
-        self.app = App(cluster.connection, session_seconds, self._wants)
+        self.app = App(cluster.connection, session_seconds, self)
         self._worker, self._cluster, self._replica = worker, cluster, replica
         self._sender, self._metrics, self._linger_seconds = sender, metrics, linger_seconds
         self._inboxes = {cluster.name(stage.source): Inbox() for stage in TOPOLOGY}
         self._batches: set[_Batch] = set()  # under way
-        self._commits = Commits(lambda due: self.retrying(partial(self.app.commit_offsets, due)))
+        self._commits = Commits(self._commit)
+        self._tenure = Tenure(cluster, (), self.app.commit_offsets, self.retrying)
+        self._assignments = asyncio.Queue[tuple[Tenure, Start]]()
         self._finished: Offsets = {}
         self._progress = asyncio.Condition()
         self._waits: set[asyncio.Timeout] = set()
@@ -74,6 +74,8 @@ class Agents:
         """Until cancelled. An error ends the worker: Faust would restart the agent, and skip."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._commits.run())
+            tasks.create_task(self._take_over())
+            tasks.create_task(self._trim())
             for stage in TOPOLOGY:
                 tasks.create_task(self._run_batches(stage, tasks))
 
@@ -94,34 +96,59 @@ class Agents:
                 log.warning("Waiting for the broker: %r", error)
             await asyncio.sleep(0.5)
 
+    def assigned(self, partitions: Collection[TopicPartition], start: Start) -> None:
+        self._tenure = Tenure(self._cluster, partitions, self.app.commit_offsets, self.retrying)
+        self._assignments.put_nowait((self._tenure, start))
+
+    def wants(self, tp: TopicPartition) -> bool:
+        return not (self._draining or self._inboxes[tp.topic].is_full(tp))
+
     async def _process(
-        self, stage: Stage, records: Sequence[ConsumerRecord], earlier: _Batch | None
+        self, stage: Stage, taken: Sequence[ConsumerRecord], earlier: _Batch | None
     ) -> Offsets:
-        """The guarantee: catch up, run, store the outputs, then the tables, then the offsets."""
-        starts, ends = _bounds(records)
-        began = time.monotonic()
-        outputs, writes = await self._run(stage, records)
+        """The guarantee: catch up, run, store the outputs, then the tables, then the offsets.
+
+        Once another worker has these partitions, the broker refuses each of the three.
+        """
+        tenure, ends, began = self._tenure, _ends(taken), time.monotonic()
+        records = [record for record in taken if not isinstance(record, Skipped)]
+        tenure.require()
+        outputs, writes = await self._run(stage, records) if records else ({}, {})
         if earlier and await earlier is None:  # to commit this one would skip that one
-            raise _EvictedError
-        sent = await self.retrying(partial(self._sender.deliver, outputs))
+            raise EvictedError
+        sent = await tenure.deliver(outputs)
         self._hand_over(outputs, sent)
-
-        async def write() -> None:
-            # After a long pause, another worker may own these keys and have newer rows.
-            if time.monotonic() - began > _TRUSTED_SECONDS and not await self._commits.now(starts):
-                raise _EvictedError
-            await self._sender.deliver(writes)
-
-        if writes:
-            await self.retrying(write)
-        commit = self._commits.soon if self.app.is_busy else self._commits.now
-        if not await commit(ends):
-            raise _EvictedError
+        await tenure.deliver(writes)
+        await tenure.finish(records, ends)
+        if self.app.is_busy:
+            self._commits.soon(ends)
+        else:
+            await self._commits.now(ends)
         self._metrics.observe_batch(stage.source, len(records), time.monotonic() - began)
         async with self._progress:
             self._finished.update(ends)
             self._progress.notify_all()
         return sent
+
+    async def _commit(self, offsets: Offsets) -> None:
+        with suppress(EvictedError):  # the next batch is told
+            await self._tenure.commit(offsets)
+
+    async def _take_over(self) -> None:
+        while True:
+            tenure, start = await self._assignments.get()
+            with suppress(EvictedError):  # another rebalance has begun
+                await start(await tenure.begin())
+
+    async def _trim(self) -> None:
+        """Also just after the start, for a worker that never runs for long."""
+        while not self.app.joined:
+            await asyncio.sleep(0.5)
+        while True:
+            with suppress(EvictedError):
+                read_to = await self._tenure.save_progress()
+                await self.retrying(partial(trim, self._cluster, read_to))
+            await asyncio.sleep(_TRIM_SECONDS)
 
     async def _run(self, stage: Stage, records: Sequence[ConsumerRecord]) -> tuple[Parcel, Parcel]:
         """A slow stage waits out its model, unless its partitions are wanted back first."""
@@ -143,7 +170,7 @@ class Agents:
                 raise
         finally:
             self._waits.discard(wait)
-        raise _EvictedError  # the replies that it has had are cached
+        raise EvictedError  # the replies that it has had are cached
 
     async def _run_in_one_era(
         self, stage: Stage, records: Sequence[ConsumerRecord]
@@ -211,7 +238,7 @@ class Agents:
     ) -> Offsets | None:
         try:
             return await self._process(stage, records, earlier)
-        except _EvictedError:
+        except EvictedError:
             log.warning("A batch of %s will be run again: its partitions moved", stage.source)
             self._inboxes[self._cluster.name(stage.source)].clear()
             return None
@@ -231,9 +258,6 @@ class Agents:
             if self.app.is_current(event) and not self._draining:
                 self._inboxes[event.message.topic].add(event.value)
 
-    def _wants(self, tp: TopicPartition) -> bool:
-        return not (self._draining or self._inboxes[tp.topic].is_full(tp))
-
     async def _on_revoked(self, *signal: object, **details: object) -> None:
         for inbox in self._inboxes.values():
             inbox.clear()
@@ -244,15 +268,11 @@ class Agents:
         if self._batches:
             await asyncio.wait(self._batches)
         await self._commits.now({})
+        await self._tenure.end()
         self._revoking = False
 
 
-def _bounds(records: Sequence[ConsumerRecord]) -> tuple[Offsets, Offsets]:
-    """Where one topic's records start and end in each partition."""
-    topic = records[0].topic
-    firsts = {record.partition: record.offset for record in reversed(records)}
+def _ends(records: Sequence[ConsumerRecord]) -> Offsets:
+    """Where one topic's records end in each partition."""
     lasts = {record.partition: record.offset for record in records}
-    return (
-        {TopicPartition(topic, number): first for number, first in firsts.items()},
-        {TopicPartition(topic, number): last + 1 for number, last in lasts.items()},
-    )
+    return {TopicPartition(records[0].topic, number): last + 1 for number, last in lasts.items()}

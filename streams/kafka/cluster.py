@@ -15,7 +15,13 @@ from typing import TypeVar
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import GroupLoadInProgressError, KafkaError, for_code
+from aiokafka.conn import AIOKafkaConnection, create_conn
+from aiokafka.errors import (
+    GroupLoadInProgressError,
+    KafkaError,
+    for_code,
+)
+from aiokafka.structs import OffsetAndMetadata
 
 from tidemem.schemas.errors import InputError
 from tidemem.streams.kafka.connection import BROKER_ERRORS, REQUEST_SECONDS, Connection, will_pass
@@ -23,6 +29,7 @@ from tidemem.streams.kafka.connection import BROKER_ERRORS, REQUEST_SECONDS, Con
 WORKERS = "workers"  # their consumer group
 
 _SHORTEST_POLL, _LONGEST_POLL = 0.02, 1.0
+_IDLE_MS = 540_000  # as for aiokafka's own connections
 
 Offsets = dict[TopicPartition, int]
 
@@ -72,17 +79,53 @@ class Cluster:
     async def ends(self, partitions: Collection[TopicPartition]) -> Offsets:
         return dict(await self._offsets.end_offsets(partitions))
 
-    async def committed(self, partitions: Collection[TopicPartition], group: str) -> Offsets:
-        """Where the group will go on from; 0 where it has not begun."""
+    async def offsets_at(self, partitions: Collection[TopicPartition], moment: float) -> Offsets:
+        """The first record since that Unix time, in the partitions that have one."""
+        found = await self._offsets.offsets_for_times(dict.fromkeys(partitions, int(1000 * moment)))
+        return {tp: first.offset for tp, first in found.items() if first}
 
-        async def ask() -> Offsets:
+    async def leaders(self, topics: Iterable[str]) -> dict[TopicPartition, int]:
+        """The broker of each partition, or -1."""
+        names = set(map(self.name, topics))
+        return {
+            TopicPartition(topic["topic"], partition["partition"]): partition["leader"]
+            for topic in await self.admin.describe_topics()
+            if topic["topic"] in names
+            for partition in topic["partitions"]
+        }
+
+    @asynccontextmanager
+    async def broker(self, node: int) -> AsyncIterator[AIOKafkaConnection]:
+        """One connection, which unlike a client's is not opened again when it breaks."""
+        brokers = {b["node_id"]: b for b in (await self.admin.describe_cluster())["brokers"]}
+        if node not in brokers:
+            raise ConnectionError(f"broker {node} is down")
+        options = self.connection.client_options()
+        del options["bootstrap_servers"]
+        host, port = brokers[node]["host"], brokers[node]["port"]
+        connection = await create_conn(host, port, max_idle_ms=_IDLE_MS, **options)
+        try:
+            yield connection
+        finally:
+            connection.close()
+
+    async def commits(
+        self, partitions: Collection[TopicPartition], group: str
+    ) -> dict[TopicPartition, OffsetAndMetadata]:
+        """The group's latest; with an offset of -1 where it has none."""
+
+        async def ask() -> dict[TopicPartition, OffsetAndMetadata]:
             name = self.name(group)
             found = await self.admin.list_consumer_group_offsets(name, partitions=partitions)
             if len(found) < len(partitions):  # aiokafka hides an error of the whole group
                 raise GroupLoadInProgressError(f"the offsets of {name} are not available")
-            return {tp: max(found[tp].offset, 0) for tp in partitions}
+            return dict(found)
 
-        return await _patiently(ask)
+        return await patiently(ask)
+
+    async def committed(self, partitions: Collection[TopicPartition], group: str) -> Offsets:
+        """Where the group will go on from; 0 where it has not begun."""
+        return {tp: max(c.offset, 0) for tp, c in (await self.commits(partitions, group)).items()}
 
     async def unread(
         self, topics: Iterable[str], group: str = WORKERS
@@ -107,7 +150,7 @@ class Cluster:
             while True:
                 unread = await self.unread([topic])
                 before = {tp: range(span.start, ends[tp]) for tp, span in unread.items()}
-                # The marker that ends a transaction has an offset, but is never committed.
+                # The marker that ends a transaction has an offset, and may be all that is left.
                 if not [record async for record in self.read(before, most=1)]:
                     break
                 await asyncio.sleep(pause := min(2 * pause, _LONGEST_POLL))
@@ -122,7 +165,7 @@ class Cluster:
                 raise for_code(group["error_code"])()
             return len(group["members"]), group["state"] == "Stable"
 
-        return await _patiently(describe)
+        return await patiently(describe)
 
     async def read(
         self, spans: Mapping[TopicPartition, range], most: int | None = None
@@ -164,7 +207,7 @@ async def open_cluster(connection: Connection) -> AsyncIterator[Cluster]:
             await admin.describe_cluster()
 
     with as_input_error(connection):
-        await _patiently(is_serving)
+        await patiently(is_serving)
         async with connection.admin() as admin, connection.consumer() as offsets:
             cluster = Cluster(connection, admin, offsets)
             await cluster.refresh()
@@ -182,7 +225,7 @@ def as_input_error(connection: Connection) -> Iterator[None]:
         ) from None
 
 
-async def _patiently(ask: Callable[[], Awaitable[_T]]) -> _T:
+async def patiently(ask: Callable[[], Awaitable[_T]]) -> _T:
     """A new or restarted broker takes a moment to answer, and so does a group's coordinator."""
     deadline = asyncio.get_running_loop().time() + REQUEST_SECONDS
     while True:

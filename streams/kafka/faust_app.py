@@ -2,8 +2,9 @@
 
 - A message is all that one fetch brought of a topic, because Faust's cost is per message.
 - Faust commits nothing by itself: in a rebalance it acknowledges the messages that it skips.
-- After a rebalance, a partition with no committed offset starts over. Faust would go on from
-  wherever it had fetched to, past the messages that it dropped.
+- After a rebalance, a partition starts where its `Reader` says. Faust would go on from wherever it
+  had fetched to, past the messages that it dropped.
+- Offsets that hold no record are passed on too, so that they are committed and gaps are seen.
 - While input keeps coming, the broker gathers records for a moment: a fetch and the batches that
   follow it cost as much for one record as for many.
 - It reads committed transactions only, and signs in as our other clients do.
@@ -14,8 +15,9 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from functools import partial
+from typing import Any, Protocol
 
 import faust
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
@@ -27,6 +29,7 @@ from faust.types import TP, ConsumerMessage
 
 from tidemem.streams.kafka.cluster import WORKERS, Offsets
 from tidemem.streams.kafka.connection import REQUEST_SECONDS, Connection
+from tidemem.streams.kafka.inbox import Skipped
 from tidemem.streams.stage import INPUTS
 
 _POLL_SECONDS = 0.1
@@ -39,6 +42,17 @@ logging.getLogger(__name__).setLevel(logging.WARNING)
 log = logging.getLogger(__package__)
 
 
+Start = Callable[[Offsets], Awaitable[None]]
+
+
+class Reader(Protocol):
+    def assigned(self, partitions: Collection[TopicPartition], start: Start) -> None:
+        """Nothing is fetched until `start` has been given the offsets to read from."""
+
+    def wants(self, tp: TopicPartition) -> bool:
+        """Whether to fetch more of a partition. Another thread calls it."""
+
+
 class _ConsumerOnly(BootStrategy):
     enable_kafka_producer = False
 
@@ -46,13 +60,7 @@ class _ConsumerOnly(BootStrategy):
 class App(faust.App):
     BootStrategy = _ConsumerOnly
 
-    def __init__(
-        self,
-        connection: Connection,
-        session_seconds: float,
-        wants: Callable[[TopicPartition], bool],
-    ) -> None:
-        """`wants` says whether to fetch more of a partition. Another thread calls it."""
+    def __init__(self, connection: Connection, session_seconds: float, reader: Reader) -> None:
         super().__init__(
             connection.prefix + WORKERS,
             broker=[f"kafka://{server}" for server in connection.servers.split(",")],
@@ -64,8 +72,9 @@ class App(faust.App):
             web_enabled=False,
         )
         self.connection = connection
-        self.wants = wants
+        self.reader = reader
         self.joined = False
+        self.passed_on: Offsets = {}  # a new one for each assignment, empty until its start
         self._inputs = {connection.prefix + topic for topic in INPUTS}
         self._input_times = deque([-math.inf] * _BUSY_FETCHES, _BUSY_FETCHES)
 
@@ -86,10 +95,12 @@ class App(faust.App):
         message: Any = event.message
         return self._ours.flow_active and message.generation_id == self.consumer_generation_id
 
-    async def commit_offsets(self, offsets: Offsets) -> bool:
+    async def commit_offsets(self, offsets: Offsets, metadata: str) -> bool:
         """False if the partitions are no longer this worker's."""
         thread: Any = self._ours._thread
-        committing = thread._ensure_consumer().commit(offsets)
+        committing = thread._ensure_consumer().commit(
+            {tp: (at, metadata) for tp, at in offsets.items()}
+        )
         try:
             await asyncio.wrap_future(
                 asyncio.run_coroutine_threadsafe(committing, thread.thread_loop)
@@ -106,16 +117,22 @@ class App(faust.App):
         reason: BaseException = reasons[0]
         return reason
 
-    def on_rebalance_end(self) -> None:
-        super().on_rebalance_end()
-        self.joined = True
-        numbers = sorted({tp.partition for tp in self.consumer.assignment()})
-        log.info("Ready, with partitions %s", numbers)
-
     @property
     def _ours(self) -> "_Consumer":
         assert isinstance(self.consumer, _Consumer)
         return self.consumer
+
+    async def _on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
+        self.passed_on = {}
+        partitions = [TopicPartition(*tp) for tp in assigned]
+        self.reader.assigned(partitions, partial(self._start_from, self.passed_on))
+        await super()._on_partitions_assigned(assigned, generation_id)
+
+    async def _start_from(self, passed_on: Offsets, starts: Offsets) -> None:
+        thread: Any = self._ours._thread
+        await thread.call_thread(thread.rewind, passed_on, starts)
+        self.joined = True
+        log.info("Ready, with partitions %s", sorted({tp.partition for tp in starts}))
 
     def _new_transport(self) -> Any:
         return _Transport(self.conf.broker_consumer, self)
@@ -131,6 +148,11 @@ class _AsFetched(faust.Schema[Any, Any]):
 
 class _Thread(driver.AIOKafkaConsumerThread):
     app: App
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._fetching = asyncio.Lock()
+        self._looked_at = -math.inf  # for offsets that were skipped
 
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
         session_ms = int(1000 * self.app.conf.broker_session_timeout)
@@ -152,17 +174,37 @@ class _Thread(driver.AIOKafkaConsumerThread):
     async def _fetch_records(
         self, consumer: Any, active_partitions: Any, timeout: Any = None, max_records: Any = None
     ) -> Any:
-        wanted = [TopicPartition(*tp) for tp in tuple(active_partitions) if self.app.wants(tp)]
+        passed_on = self.app.passed_on
+        wanted = [tp for tp in passed_on if self.app.reader.wants(tp)]
         if not (wanted and self.consumer.flow_active):
             await asyncio.sleep(_POLL_SECONDS)
             return {}
-        fetched = await consumer.getmany(*wanted, timeout_ms=1000 * _POLL_SECONDS)
+        async with self._fetching:
+            fetched = await consumer.getmany(*wanted, timeout_ms=1000 * _POLL_SECONDS)
+        if passed_on is not self.app.passed_on:  # it outlasted a rebalance
+            return {}
         self.app.note_fetch(fetched)
         self._pace(consumer._fetcher)
+        passed_on.update((tp, records[-1].offset + 1) for tp, records in fetched.items())
+        for tp, position in self._moved_on(consumer, passed_on).items():
+            passed_on[tp] = position
+            fetched.setdefault(tp, []).append(Skipped(tp.topic, tp.partition, position - 1))
         by_topic: dict[str, tuple[TopicPartition, list[ConsumerRecord]]] = {}
         for tp, records in fetched.items():
             by_topic.setdefault(tp.topic, (tp, []))[1].extend(records)
         return {tp: [records] for tp, records in by_topic.values()}
+
+    def _moved_on(self, consumer: Any, passed_on: Offsets) -> Offsets:
+        """The positions that lie past the last record."""
+        assignment = consumer._subscription.subscription.assignment
+        if assignment is None or time.monotonic() - self._looked_at < _POLL_SECONDS:
+            return {}
+        self._looked_at = time.monotonic()
+        states = ((tp, assignment.state_value(tp)) for tp in passed_on)
+        positions = {
+            tp: state.position for tp, state in states if state and state.has_valid_position
+        }
+        return {tp: at for tp, at in positions.items() if at > passed_on[tp]}
 
     def _pace(self, fetcher: Any) -> None:
         """For the fetches that aiokafka sends from now on."""
@@ -171,20 +213,15 @@ class _Thread(driver.AIOKafkaConsumerThread):
         fetcher._fetch_max_wait_ms = int(1000 * (_GATHER_SECONDS if is_busy else _POLL_SECONDS))
 
     async def seek_to_committed(self) -> Mapping[TP, int]:
-        await self.call_thread(self._rewind)
         return {}  # given offsets, Faust would drop our messages as seen
 
-    async def _rewind(self) -> None:
+    async def rewind(self, passed_on: Offsets, starts: Offsets) -> None:
         consumer = self._ensure_consumer()
-        partitions = list(consumer.assignment())
-        committed = await consumer._coordinator.fetch_committed_offsets(partitions)
-        for tp, first in (await consumer.beginning_offsets(partitions)).items():
-            offset = committed[tp].offset if tp in committed else first
-            if offset < first:
-                lost = first - offset
-                log.error("%d records of %s expired unread; lengthen retention.ms", lost, tp.topic)
-            if tp in consumer.assignment():
-                consumer.seek(tp, max(offset, first))
+        async with self._fetching:
+            if passed_on is self.app.passed_on and starts.keys() <= consumer.assignment():
+                for tp, offset in starts.items():
+                    consumer.seek(tp, offset)
+                passed_on.update(starts)
 
     def verify_event_path(self, now: float, tp: TP) -> None:
         """Faust would report that it has not committed."""

@@ -5,6 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from operator import attrgetter
+from typing import NamedTuple
 
 from aiokafka import ConsumerRecord, TopicPartition
 
@@ -12,6 +13,16 @@ from aiokafka import ConsumerRecord, TopicPartition
 _BATCH_BYTES = 1_000_000
 _FULL_BYTES = 2 * _BATCH_BYTES
 _RECORD_OVERHEAD = 100
+
+
+class Skipped(NamedTuple):
+    """The last of some offsets that hold no record, such as a transaction's marker."""
+
+    topic: str
+    partition: int
+    offset: int
+    key: None = None
+    value: None = None
 
 
 class Inbox:

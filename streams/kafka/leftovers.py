@@ -1,7 +1,8 @@
-"""What an erasure leaves to each worker: its own cache and indexes, and a quiet changelog."""
+"""What an erasure leaves to each worker: its own cache and indexes, and quiet topics."""
 
 import asyncio
 import logging
+import secrets
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,11 +10,12 @@ from tidemem.inference.reply_cache import forget_replies, receipts_in
 from tidemem.schemas.hashing import stable_id
 from tidemem.schemas.messages import Erasure
 from tidemem.schemas.tables import ERASER, Forgotten, Table, Write, user_hash
-from tidemem.streams.kafka.cluster import Cluster
+from tidemem.streams.kafka.cluster import WORKERS, Cluster
 from tidemem.streams.kafka.codec import encode_write
+from tidemem.streams.kafka.fence import fence
 from tidemem.streams.kafka.replica import Replica
 from tidemem.streams.kafka.sender import Sender
-from tidemem.streams.kafka.topics import CHANGELOG
+from tidemem.streams.kafka.topics import CHANGELOG, INTERNAL
 from tidemem.streams.shared_view import OvertakenError
 from tidemem.streams.stage import Send, Topic
 
@@ -84,5 +86,7 @@ class Leftovers:
 
 
 async def close_segments(cluster: Cluster, sender: Sender) -> None:
-    """A broker compacts only closed segments, and closes an old one only when written to."""
+    """A broker cleans only closed segments, and closes an old one only when written to."""
     await sender.deliver({tp: [[encode_write(_NOBODY)]] for tp in cluster.partitions(CHANGELOG)})
+    # Fencing nobody writes a marker, which no stage has to read.
+    await fence(cluster, f"{cluster.name(WORKERS)}-{secrets.token_hex(8)}", INTERNAL)

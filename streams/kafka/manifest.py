@@ -80,4 +80,5 @@ async def write_manifest(cluster: Cluster, manifest: Manifest) -> None:
 
 
 async def holds_memory(cluster: Cluster) -> bool:
-    return any((await cluster.spans(CHANGELOG)).values())
+    """A fence's markers have offsets too, and are no memory."""
+    return bool([record async for record in cluster.read(await cluster.spans(CHANGELOG), most=1)])

@@ -15,6 +15,7 @@ from tidemem.streams.kafka.codec import decode_record
 from tidemem.streams.kafka.manifest import FORMAT_VERSION, stored_manifest, write_manifest
 from tidemem.streams.kafka.replica import read_view
 from tidemem.streams.kafka.sender import Sender, open_sender
+from tidemem.streams.kafka.topics import keep_unread
 from tidemem.streams.relearn import relearn
 from tidemem.streams.stage import Send, Topic
 
@@ -36,6 +37,7 @@ async def migrate_live(
     if manifest.format_version == FORMAT_VERSION:
         return False
     await _refuse_workers(cluster)
+    await keep_unread(cluster)
     view = await read_view(cluster, manifest, progress("Reading the changelog", None))
     async with open_sender(cluster) as sender:
         await _requeue_proposals(cluster, sender)

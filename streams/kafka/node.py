@@ -15,8 +15,9 @@ from tidemem.schemas.tables import Forgotten
 from tidemem.streams.http.metrics import Metrics
 from tidemem.streams.http.node import UnavailableError
 from tidemem.streams.kafka.agents import Agents
-from tidemem.streams.kafka.cluster import Cluster
+from tidemem.streams.kafka.cluster import WORKERS, Cluster
 from tidemem.streams.kafka.connection import BROKER_ERRORS
+from tidemem.streams.kafka.fence import require_fencing
 from tidemem.streams.kafka.forget import forget_with
 from tidemem.streams.kafka.leftovers import Leftovers
 from tidemem.streams.kafka.replica import Replica
@@ -140,6 +141,7 @@ class KafkaNode:
         log.info("Rebuilt the view from %d changelog records in %.1f s", records, seconds)
         app = self._agents.app
         await self._agents.retrying(self._cluster.workers)  # until the group has a coordinator
+        await require_fencing(self._cluster, self._cluster.name(WORKERS))
         await app.start()
         raise await app.until_crashed()
 

@@ -8,7 +8,6 @@ from contextlib import asynccontextmanager
 
 from aiokafka import AIOKafkaProducer, ConsumerRecord, TopicPartition
 from aiokafka.partitioner import murmur2
-from aiokafka.producer.message_accumulator import BatchBuilder
 
 from tidemem.schemas.hashing import stable_hash
 from tidemem.schemas.tables import Write
@@ -73,7 +72,11 @@ class Sender:
     async def _deliver(self, tp: TopicPartition, groups: list[Group]) -> int:
         producer = self._packed if tp.topic in self._owned else self._plain
         end = 0
-        for batch in _batches(groups, producer):
+        for messages in cut(groups):
+            batch = producer.create_batch()
+            for key, value in messages:
+                if batch.append(key=key, value=value, timestamp=None) is None:
+                    raise RuntimeError(f"one owner's records do not fit in a batch of {tp.topic}")
             stored = await (await producer.send_batch(batch, tp.topic, partition=tp.partition))
             end = stored.offset + batch.record_count()
         return end
@@ -112,13 +115,15 @@ def as_stored(tp: TopicPartition, groups: list[Group], end: int) -> list[Consume
     ]
 
 
-def _batches(groups: Iterable[Group], producer: AIOKafkaProducer) -> Iterator[BatchBuilder]:
-    batch = producer.create_batch()
+def cut(groups: Iterable[Group]) -> Iterator[list[Message]]:
+    """Into batches, between groups."""
+    batch: list[Message] = []
+    size = 0
     for group in groups:
-        if batch.record_count() and batch.size() + size_of(group) > _BATCH_BYTES:
+        own = size_of(group)
+        if batch and size + own > _BATCH_BYTES:
             yield batch
-            batch = producer.create_batch()
-        for key, value in group:
-            if batch.append(key=key, value=value, timestamp=None) is None:
-                raise RuntimeError(f"{size_of(group):,} bytes for one owner do not fit in a batch")
+            batch, size = [], 0
+        batch += group
+        size += own
     yield batch

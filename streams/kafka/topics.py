@@ -15,22 +15,30 @@ from tidemem.streams.stage import INPUTS, OUTPUTS, Topic
 
 CHANGELOG = "changelog"
 MANIFEST = "manifest"
+PROGRESS = "progress"
 SPEND = "lm-spend"  # made by the first worker that has a budget
 PUBLIC = (*INPUTS, *OUTPUTS)
-# An owner has the same partition number in all of these.
-OWNED = (*(topic for topic in Topic if topic not in PUBLIC), CHANGELOG)
-ALL = (MANIFEST, *OWNED, *PUBLIC)
+INTERNAL = tuple(topic for topic in Topic if topic not in PUBLIC)
+OWNED = (*INTERNAL, CHANGELOG)  # an owner has the same partition number in all of these
+ALL = (MANIFEST, PROGRESS, *OWNED, *PUBLIC)
 
 PUBLIC_MESSAGE_BYTES = 1_000_000
 OWNED_MESSAGE_BYTES = 8_000_000
 COMPACTION_SECONDS = 86_400  # until a replaced or deleted row is due for compaction
 TOMBSTONE_SECONDS = 86_400  # that a deletion is kept for replicas to see
+PUBLIC_SECONDS = 7 * 86_400  # that an output is kept, and an input that has been read
 
+_SINGLE = (MANIFEST, PROGRESS, SPEND)  # compacted, in one partition
+# A century. No one else would choose it, so it also tells the inputs that are ours to trim.
+_UNTIL_TRIMMED = {"retention.ms": str(1000 * 86_400 * 36_500), "retention.bytes": "-1"}
+# A broker deletes whole segments, and only closed ones.
+_HOURLY, _DAILY = {"segment.ms": str(1000 * 3600)}, {"segment.ms": str(1000 * 86_400)}
+_SET_ON_TOPIC = 1  # as the source of a setting
 _COMPACTION_LAG = "max.compaction.lag.ms"
 _NEVER = 2**63 - 1
 _MOST_REPLICAS = 3
 _CHANGELOG_SEGMENT_BYTES = 64 * 2**20  # the open segment is never compacted
-_SPEND_SEGMENT_BYTES = 2**20
+_SINGLE_SEGMENT_BYTES = 2**20
 
 
 async def ensure_topics(
@@ -62,17 +70,42 @@ async def has_compaction_deadline(cluster: Cluster) -> bool:
     return int(settings.get(_COMPACTION_LAG, _NEVER)) != _NEVER
 
 
+async def inputs_to_trim(cluster: Cluster) -> list[str]:
+    settings = await _settings(cluster, INPUTS)
+    return [topic for topic in INPUTS if _UNTIL_TRIMMED.items() <= settings[topic].items()]
+
+
+async def keep_unread(cluster: Cluster) -> None:
+    """Give the internal topics of an earlier release the retention that new ones get."""
+    topics = [topic for topic in INTERNAL if topic in cluster.partition_counts]
+    # The call replaces all of a topic's own settings.
+    for topic, own in (await _settings(cluster, topics, only_own=True)).items():
+        name, configs = cluster.name(topic), own | _UNTIL_TRIMMED | _HOURLY
+        resource = ConfigResource(ConfigResourceType.TOPIC, name, configs)
+        (response,) = await cluster.admin.alter_configs([resource])
+        for code, message, *_ in response.resources:
+            if code:
+                cause = message or for_code(code).__name__
+                raise InputError(f"cannot change the retention of the topic {name}: {cause}")
+
+
 def _configs(topic: str) -> dict[str, str]:
     # The broker's clock dates a record, for validation, staleness and retention alike.
     configs = {"cleanup.policy": "delete", "message.timestamp.type": "LogAppendTime"}
-    if topic in (CHANGELOG, MANIFEST, SPEND):
+    if topic in INTERNAL:
+        configs |= _UNTIL_TRIMMED | _HOURLY
+    if topic in INPUTS:
+        configs |= _UNTIL_TRIMMED | _DAILY
+    if topic in OUTPUTS:
+        configs |= {"retention.ms": str(1000 * PUBLIC_SECONDS)} | _DAILY
+    if topic in (CHANGELOG, *_SINGLE):
         configs["cleanup.policy"] = "compact"
     if topic == CHANGELOG:
         configs["segment.bytes"] = str(_CHANGELOG_SEGMENT_BYTES)
         configs[_COMPACTION_LAG] = str(1000 * COMPACTION_SECONDS)
         configs["delete.retention.ms"] = str(1000 * TOMBSTONE_SECONDS)
-    if topic == SPEND:
-        configs["segment.bytes"] = str(_SPEND_SEGMENT_BYTES)
+    if topic in (PROGRESS, SPEND):
+        configs |= {"segment.bytes": str(_SINGLE_SEGMENT_BYTES)} | _HOURLY
     if topic in OWNED:
         configs["max.message.bytes"] = str(OWNED_MESSAGE_BYTES)
     return configs
@@ -87,7 +120,7 @@ async def _create(
         [
             NewTopic(
                 cluster.name(topic),
-                1 if topic in (MANIFEST, SPEND) else partitions,
+                1 if topic in _SINGLE else partitions,
                 replicas,
                 topic_configs=_configs(topic),
             )
@@ -108,7 +141,9 @@ async def _create(
     )
 
 
-async def _settings(cluster: Cluster, topics: Sequence[str]) -> dict[str, dict[str, str]]:
+async def _settings(
+    cluster: Cluster, topics: Sequence[str], *, only_own: bool = False
+) -> dict[str, dict[str, str]]:
     resources = [ConfigResource(ConfigResourceType.TOPIC, cluster.name(t)) for t in topics]
     (response,) = await cluster.admin.describe_configs(resources)
     settings = {}
@@ -117,7 +152,11 @@ async def _settings(cluster: Cluster, topics: Sequence[str]) -> dict[str, dict[s
             cause = message or for_code(code).__name__
             raise InputError(f"cannot read the settings of the topic {name}: {cause}")
         topic = name.removeprefix(cluster.connection.prefix)
-        settings[topic] = {key: value for key, value, *_ in entries}
+        settings[topic] = {
+            key: value
+            for key, value, _, source, *_ in entries
+            if source == _SET_ON_TOPIC or not only_own
+        }
     return settings
 
 

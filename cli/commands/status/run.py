@@ -34,9 +34,15 @@ def show_status(status: Status) -> None:
         f"Memory: {counted(status.memory_backlog, 'update')} waiting, "
         f"{status.memory_staleness_seconds:,.1f} s stale."
     )
+    losses = (
+        f"{counted(lag.lost, 'record')} of {topic} lost: deleted by the broker before being read."
+        for topic, lag in status.lag.items()
+        if lag.lost
+    )
     show(
         plain(counted(status.workers, "worker"), "bold" if status.workers else "bold red"),
         *("", table, ""),
         plain(memory),
         plain(f"{counted(status.dead_letters, 'dead letter')} not yet retried."),
+        *(plain(loss, "bold red") for loss in losses),
     )

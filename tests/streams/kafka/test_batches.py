@@ -8,7 +8,6 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 from aiokafka import TopicPartition
-from aiokafka.producer.message_accumulator import BatchBuilder
 from builders import Driver, shelf, tasteful_log
 from hypothesis import given
 from hypothesis import strategies as st
@@ -22,8 +21,7 @@ from tidemem.state.view import View
 from tidemem.streams.kafka.codec import decode_write, encode_write
 from tidemem.streams.kafka.inbox import Inbox
 from tidemem.streams.kafka.manifest import FORMAT_VERSION, OLDEST_VERSION, Manifest
-from tidemem.streams.kafka.sender import Sender, _batches, as_stored
-from tidemem.streams.kafka.topics import OWNED_MESSAGE_BYTES
+from tidemem.streams.kafka.sender import Sender, as_stored, cut
 
 STORED = Path(__file__).parent / "stored"
 
@@ -89,9 +87,8 @@ def test_a_backlog_in_one_partition_pauses_it_and_starves_no_other():
 
 @given(st.lists(st.lists(st.integers(0, 300_000), min_size=1, max_size=4), min_size=1, max_size=8))
 def test_a_group_is_never_split_between_batches(sizes):
-    producer = SimpleNamespace(create_batch=lambda: BatchBuilder(OWNED_MESSAGE_BYTES, 0))
     groups = [[(b"key", bytes(size)) for size in group] for group in sizes]
-    cuts = list(itertools.accumulate(batch.record_count() for batch in _batches(groups, producer)))
+    cuts = list(itertools.accumulate(map(len, cut(groups))))
     assert set(cuts) <= set(itertools.accumulate(map(len, groups)))
     assert cuts[-1] == sum(map(len, groups))
 

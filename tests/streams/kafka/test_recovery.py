@@ -2,12 +2,11 @@
 
 import shutil
 import signal
-from pathlib import Path
 
 import pytest
 from aiokafka.admin import NewTopic
 from broker import Broker, free_port
-from builders import shelf, tasteful_log
+from builders import event, shelf, tasteful_log
 from live import Stack, eventually, stored_notes
 
 from tidemem.streams.kafka.status import read_status
@@ -71,20 +70,35 @@ def test_a_second_worker_joins_and_leaves_and_sigterm_exits_0(stack):
     assert "Traceback" not in first.log + second.log
     # What was finished was committed: no batch of interactions was validated twice.
     passed_on = stack.run(stack.cluster.spans(Topic.INTERACTIONS_BY_USER))
-    assert sum(map(len, passed_on.values())) == len(stack.sent)
+    assert sum(span.stop for span in passed_on.values()) == len(stack.sent)
+    assert "Fencing" not in first.log + second.log
 
 
-def test_a_paused_worker_does_not_overwrite_its_successor(stack):
-    assert stocked(stack)[0].stop() == 0
+def test_workers_that_froze_as_they_wrote_change_nothing_when_they_wake(stack, tidemem):
+    """One has older notes in hand, and the other a list for a user who is then forgotten."""
     early, late = parts(2)
+    stack.create_topics().produce(Topic.ITEMS, shelf())
+    with_notes = stack.start(FREEZE="memory-jobs:changelog")
     stack.send(early)
-    paused = stack.start(FAULT="memory-jobs:pause")
-    eventually(lambda: Path(f"/proc/{paused.process.pid}/stat").read_text().split()[2] == "T")
-    stack.start()
+    with_notes.frozen()
+    with_list = stack.start(FREEZE="queries:recommendations")
     stack.send(late)
+    with_list.frozen()
+    stack.start()
     stack.runtime.drain()
-    paused.process.send_signal(signal.SIGCONT)
-    stack.runtime.await_workers(2)
+    assert tidemem("forget", *stack.flags, "u0")[0] == 0
+    stack.sent = [row for row in stack.sent if row["user_id"] != "u0"]
+    stack.runtime.drain()
+    stack.runtime.take(Topic.RECOMMENDATIONS)
+    rows = {record.key: record.value for record in stack.changelog() if record.value}
+
+    for worker in (with_notes, with_list):
+        worker.process.send_signal(signal.SIGCONT)
+    stack.runtime.await_workers(3)
+    eventually(lambda: all("partitions moved" in w.log for w in (with_notes, with_list)))
+    assert stack.runtime.take(Topic.RECOMMENDATIONS) == []
+    assert {record.key: record.value for record in stack.changelog() if record.value} == rows
+    stack.send([event(f"u{n}", "tea0", 99) for n in range(1, 9)])  # and they work on
     stack.verify()
 
 

@@ -1,0 +1,36 @@
+"""How far the workers have read, and how much they missed. Unlike a group's offsets, it lasts."""
+
+import msgspec
+from aiokafka import TopicPartition
+from msgspec import Struct
+
+from tidemem.streams.kafka.cluster import Cluster
+from tidemem.streams.kafka.codec import decode_record
+from tidemem.streams.kafka.sender import Parcel
+from tidemem.streams.kafka.topics import PROGRESS
+
+
+class Progress(Struct, frozen=True):
+    """Of one partition."""
+
+    read_to: int
+    lost: int = 0  # records that the broker deleted before they were read
+
+
+async def read_progress(cluster: Cluster) -> dict[TopicPartition, Progress]:
+    if PROGRESS not in cluster.partition_counts:  # no worker of this release has started yet
+        return {}
+    latest = {record.key: record async for record in cluster.read(await cluster.spans(PROGRESS))}
+    return {_partition(cluster, key): decode_record(r, Progress) for key, r in latest.items()}
+
+
+def parcel_of_progress(cluster: Cluster, rows: dict[TopicPartition, Progress]) -> Parcel:
+    prefix, encode = cluster.connection.prefix, msgspec.msgpack.encode
+    keys = (f"{tp.topic.removeprefix(prefix)}/{tp.partition}".encode() for tp in rows)
+    messages = list(zip(keys, map(encode, rows.values()), strict=True))
+    return {TopicPartition(cluster.name(PROGRESS), 0): [[*messages]]} if rows else {}
+
+
+def _partition(cluster: Cluster, key: bytes) -> TopicPartition:
+    topic, _, number = key.decode().partition("/")
+    return TopicPartition(cluster.name(topic), int(number))
