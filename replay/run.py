@@ -14,7 +14,7 @@ from tidemem.operators.lm.known_answers import Verdict
 from tidemem.replay.drift.measure import measure
 from tidemem.replay.drift.planting import plant
 from tidemem.replay.evaluation.baselines import READ_TEXT
-from tidemem.replay.evaluation.entrants import Entrants
+from tidemem.replay.evaluation.entrants import Entrants, Spending
 from tidemem.replay.evaluation.evaluate import Outcome, evaluate
 from tidemem.replay.evaluation.metrics import summarize
 from tidemem.replay.evaluation.options import BUY_AGAIN, SYSTEMS, Options
@@ -40,7 +40,8 @@ _EMBEDDED_AT_ONCE = 512
 _NO_MODELS, _NO_INSTRUCTIONS, _NO_PLUGINS = Models(), Instructions(), Plugins()
 _NO_VERDICT = Verdict()
 
-Deploy = Callable[[Settings, int], AbstractContextManager[Runtime]]  # given the vectors' dimension
+# The number is the vectors' dimension. The workers' spend is in the account once they have ended.
+Deploy = Callable[[Settings, int, Spending], AbstractContextManager[Runtime]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,8 +101,8 @@ def replay(
         entrants = Entrants(plan, funded, past, encoder, models, instructions, plugins)
         for method in methods.values():
             own = entrants.settings_for(method, settings)
-            remote = running.enter_context(deploy(own, encoder.dimension)) if deploy else None
-            entrants.add(own, remote)
+            workers = deploy(own, encoder.dimension, entrants.spending(own)) if deploy else None
+            entrants.add(own, running.enter_context(workers) if workers else None)
         pipelines = entrants.pipelines
         systems = {name: entrants.system(name) for name in options.systems}
         for system in systems.values():

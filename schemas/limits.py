@@ -3,6 +3,7 @@
 MIB = 1 << 20
 
 NESTING = 1024  # orjson's own limit
+ID_CHARACTERS = 256  # in files and on topics
 TEXT_CHARACTERS = 1_000_000
 KIND_CHARACTERS = 64
 
@@ -11,7 +12,6 @@ BODY_RECORDS = 1000
 
 ROW_CHARACTERS = 8 * MIB
 ROW_VALUES = 200_000  # more than a record on a topic can hold
-FILE_ID_CHARACTERS = 4096
 COLUMNS = 16_384
 
 FREELY_UNPACKED_BYTES = 64 * MIB

@@ -47,6 +47,7 @@ class Query(Struct, frozen=True):
     repeats: bool = True
     filter: Filter | None = None
     is_scored: bool = False  # by a replay, whose candidates include ids outside the catalogue
+    is_notice: bool = False  # that the user is forgotten; it queues behind their last answers
 
     @property
     def is_open_ended(self) -> bool:
@@ -143,6 +144,7 @@ class MemoryJob(Struct, frozen=True, gc=False):
     edits: tuple[Edit, ...] = ()
     relink: bool = False  # for an item: a nearer item has come since its links were found
     statements: tuple[Statement, ...] = ()
+    reflections: tuple[Reflection, ...] = ()  # waiting their turn behind their events' jobs
 
 
 class Erasure(Struct, frozen=True, gc=False):
@@ -150,6 +152,7 @@ class Erasure(Struct, frozen=True, gc=False):
 
     user_hash: str
     until: float
+    user_id: str = ""  # to tell subscribers, once no table has it
 
 
 class Example(Struct, frozen=True, gc=False):

@@ -4,6 +4,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tidemem.schemas.feedback import FeedbackSettings
+from tidemem.schemas.limits import ID_CHARACTERS
 from tidemem.schemas.methods import Method
 from tidemem.schemas.prompts import Template
 from tidemem.schemas.rules import Rules, load_rules
@@ -66,7 +67,7 @@ class Limits(Struct, frozen=True):
     """On public records. Within them, all that follows from a record fits in a Kafka message."""
 
     record_bytes: int = 256 * 1024
-    id_characters: int = 256
+    id_characters: int = ID_CHARACTERS
     k: int = 1000
 
 

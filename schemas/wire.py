@@ -9,6 +9,8 @@ SCHEMA_VERSION = 1
 DEFAULT_K = 10
 PURCHASE = "purchase"
 
+_CLOCKS_DIFFER_SECONDS = 60
+
 
 class Interaction(Struct, frozen=True, gc=False, omit_defaults=True):
     user_id: str
@@ -38,6 +40,11 @@ class Item(Struct, frozen=True, gc=False, omit_defaults=True):
     @property
     def name(self) -> str:
         return self.title or self.item_id
+
+    def as_received(self, at: float) -> "Item":
+        """With an `updated_at` from the future, no later record could replace it."""
+        is_ahead = self.updated_at is not None and self.updated_at > at + _CLOCKS_DIFFER_SECONDS
+        return replace(self, updated_at=at) if is_ahead else self
 
     def replaces(self, earlier: "Item") -> bool:
         if self.updated_at is None or earlier.updated_at is None:
@@ -115,6 +122,7 @@ class Recommendation(Struct, frozen=True, kw_only=True):
     # Only where a method reranks requests. A fallback is the online ranker's order.
     ranker: Literal["lm", "vector", "fallback"] | UnsetType = UNSET
     understood: Understood | UnsetType = UNSET  # only where there was an instruction
+    forgotten: bool | UnsetType = UNSET  # the user was erased, so drop what you hold of them
 
 
 class NoteShift(Struct, frozen=True, gc=False):

@@ -101,6 +101,8 @@ class Stage:
     after: Topic | None = None  # what it sent there should be done with before it runs again
     slow: bool = False  # it waits for a model or other stages, so a rebalance does not wait for it
     pauses: bool = False  # during an erasure, when it could only requeue its records
+    # Run in its place on what an erasure finds waiting for a model that is down.
+    sift: Callable[[Sequence[Any], Worker], Effects] | None = None
     # The writers whose keys it takes over during an erasure. Their batches in hand finish first.
     relieves: tuple[Topic, ...] = ()
 

@@ -1,5 +1,6 @@
 """What a live runtime's stages call, and the worker that lets go of the view meanwhile."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from tidemem.inference.models import Model, Models
 from tidemem.operators.notes.writer import Writer
 from tidemem.operators.ranking.rank import standing_query
 from tidemem.schemas.settings import Settings
+from tidemem.schemas.tables import Event
 from tidemem.schemas.wire import DEFAULT_K
 from tidemem.streams.http.metrics import Metrics
 from tidemem.streams.shared_view import SharedView, YieldingEncoder, YieldingModel, YieldingWriter
@@ -24,6 +26,7 @@ class Tools:
     lms: Models
     account: Account
     cache: Path
+    reflects_on: Callable[[Event], bool] | None = None
 
     def worker(self, shared: SharedView, settings: Settings, metrics: Metrics) -> Worker:
         def yielding(model: Model | None) -> YieldingModel | None:
@@ -37,6 +40,7 @@ class Tools:
             YieldingEncoder(self.instruction_encoder, shared, metrics.encoded.inc),
             yielding(self.lms.memory),
             yielding(self.lms.rank),
+            self.reflects_on,
         )
 
 

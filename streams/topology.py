@@ -16,7 +16,7 @@ from tidemem.streams.stage import Stage, Topic
 from tidemem.streams.stages.catalogue import catalogue
 from tidemem.streams.stages.erase import erase
 from tidemem.streams.stages.observe import observe
-from tidemem.streams.stages.reflect import reflect, rerank
+from tidemem.streams.stages.reflect import reflect, rerank, sift_reflections
 from tidemem.streams.stages.remember import remember
 from tidemem.streams.stages.serve import serve, train
 from tidemem.streams.stages.understand import understand
@@ -47,7 +47,7 @@ TOPOLOGY = (
     # -> recommendations; queries, when stale
     Stage(Topic.RERANKS, Rerank, rerank, batch=16, slow=True),
     Stage(Topic.EXAMPLES, Example, train, (Table.WEIGHTS,), lingers=True),
-    # -> drift, dead-letters; memory-jobs, to relink items
+    # -> drift, dead-letters; memory-jobs, to relink items; reflections, whose events have notes
     Stage(
         Topic.MEMORY_JOBS,
         MemoryJob,
@@ -66,8 +66,9 @@ TOPOLOGY = (
         after=Topic.MEMORY_JOBS,
         slow=True,
         pauses=True,
+        sift=sift_reflections,
     ),
-    # -> erasures, until each is done
+    # -> erasures, until each is done; queries, to tell subscribers
     Stage(
         Topic.ERASURES,
         Erasure,

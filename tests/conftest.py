@@ -72,13 +72,19 @@ def open_lm(lm_server, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def kafka(tmp_path_factory):
+def broker_folder(tmp_path_factory):
+    """With TIDEMEM_TEST_KAFKA, TIDEMEM_TEST_KAFKA_DIR is that broker's --dir."""
+    return Path(os.environ.get("TIDEMEM_TEST_KAFKA_DIR") or tmp_path_factory.mktemp("broker"))
+
+
+@pytest.fixture(scope="session")
+def kafka(broker_folder):
     """The address of a broker: the one in TIDEMEM_TEST_KAFKA, or one of our own."""
     if address := os.environ.get("TIDEMEM_TEST_KAFKA"):
         yield address
         return
-    properties = {"log.cleaner.backoff.ms": 200}
-    with Broker(tmp_path_factory.mktemp("broker"), free_port(), properties) as broker:
+    properties = {"log.cleaner.backoff.ms": 200, "log.retention.check.interval.ms": 500}
+    with Broker(broker_folder, free_port(), properties) as broker:
         yield broker.address
 
 

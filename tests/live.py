@@ -79,7 +79,7 @@ class WorkerProcess(Calls):
         folder.mkdir()
         self.data = data or folder / "data"
         self._log = folder / "log"
-        program = ["-m", "tidemem.cli", command] if real_encoder else [_WORKER, command]
+        program = ["-m", "tidemem.cli", command] if real_encoder else [WORKER, command]
         flags = (*_QUICK[command], "--port=0", "--stop-with-stdin", *flags)
         if "--demo" not in flags:
             flags = (f"--data-dir={self.data}", *flags)
@@ -123,7 +123,7 @@ class WorkerProcess(Calls):
         return eventually(found)
 
 
-_WORKER = Path(__file__).with_name("worker_process.py")
+WORKER = Path(__file__).with_name("worker_process.py")
 _QUICK = {"worker": ("--linger=0", "--session-timeout=6"), "serve": ()}
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

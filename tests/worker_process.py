@@ -2,7 +2,7 @@
 
 FAULT is `TOPIC:MOMENT`, and strikes the first batch of that stage. FREEZE is `TOPIC:TARGET`: the
 process stops just as that stage puts its first batch for TARGET on the wire. While the file
-WRITER_STALL exists, the writer waits.
+WRITER_STALL exists, the writer waits. AN_HOUR is the seconds between upkeeps.
 """
 
 import contextvars
@@ -20,6 +20,7 @@ import tidemem.cli.commands.serve.run
 import tidemem.cli.commands.worker.run
 from tidemem.cli.main import main
 from tidemem.operators.notes.extractive import ExtractiveWriter
+from tidemem.streams.kafka import agents, leftovers
 from tidemem.streams.kafka.agents import Agents
 from tidemem.streams.kafka.tenure import Tenure
 
@@ -79,6 +80,9 @@ def encoder(name, prompts=None):
 if __name__ == "__main__":
     for command in (tidemem.cli.commands.worker.run, tidemem.cli.commands.serve.run):
         command.SentenceEncoder, command.ExtractiveWriter = encoder, StallingWriter
+    if seconds := os.environ.get("AN_HOUR"):
+        agents._TRIM_SECONDS = leftovers._REST_SECONDS = float(seconds)
+        agents._SIFT_AGAIN_SECONDS = 4 * float(seconds)
     mark_batches()
     if place := os.environ.get("FREEZE"):
         freeze_at_the_last_moment(place)

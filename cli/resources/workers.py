@@ -8,11 +8,14 @@ import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import IO
 
 from msgspec.structs import replace
 
 from tidemem.cli.resources.cluster import connection_of
+from tidemem.cli.resources.replay_terms import add_spend, write_terms
+from tidemem.replay.evaluation.entrants import Spending
 from tidemem.replay.progress import Progress
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import DEFAULT_WORKERS, Settings
@@ -22,19 +25,26 @@ from tidemem.streams.kafka.remote import RemoteRuntime, open_remote
 from tidemem.streams.kafka.topics import ALL, delete_topics, ensure_topics
 
 _SHOWN_LOG_BYTES = 2000
+_PROGRAM = ("-P", "-m", "tidemem.cli", "worker")
+_LM_FLAGS = ("lm", "rank_lm", "lm_concurrency", "lm_timeout", "lm_gpu_share", "lm_context")
 
 
 @contextmanager
 def private_deployment(
-    arguments: Namespace, settings: Settings, dimension: int, progress: Progress
+    arguments: Namespace,
+    settings: Settings,
+    dimension: int,
+    spending: Spending | None = None,
+    *,
+    progress: Progress,
 ) -> Iterator[RemoteRuntime]:
     """The topics are deleted afterwards, unless the user named their prefix."""
     connection = connection_of(arguments, f"tidemem-{arguments.command}-{secrets.token_hex(4)}.")
     processes: list[tuple[subprocess.Popen[bytes], IO[bytes]]] = []
 
-    def check() -> None:
+    def check(allowed: tuple[int | None, ...] = (None,)) -> None:
         for process, log in processes:
-            if process.poll() is not None:
+            if process.poll() not in allowed:
                 log.seek(0)
                 ending = log.read()[-_SHOWN_LOG_BYTES:].decode(errors="replace").strip()
                 raise InputError(f"a worker exited with status {process.returncode}: {ending}")
@@ -51,26 +61,42 @@ def private_deployment(
         runtime.run(ensure_topics(cluster, partitions=arguments.partitions))
         runtime.run(begin(cluster, settings, dimension))
 
-        count = arguments.workers or DEFAULT_WORKERS
+        count, flags = arguments.workers or DEFAULT_WORKERS, [f"--prefix={connection.prefix}"]
+        terms = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="tidemem-")))
+        if spending and spending.models.memory:
+            write_terms(terms, spending)
+            flags += [f"--replay-terms={terms}", *_lm_flags(arguments)]
         progress(f"Starting workers on {connection.prefix}*", None)
         for _ in range(count):
             log = cleanup.enter_context(tempfile.TemporaryFile("a+b"))
-            process = cleanup.enter_context(_worker(arguments, connection.prefix, count, log))
+            process = cleanup.enter_context(_worker(arguments, flags, count, log))
             processes.append((process, log))
         for process, _ in processes:
             cleanup.callback(process.terminate)  # all at once, before any is waited for
         runtime.await_workers(count)
         yield runtime
+        if spending and spending.models.memory:  # a worker reports as it ends
+            for process, _ in processes:
+                process.terminate()
+            for process, _ in processes:
+                process.wait()
+                check(allowed=(None, 0))
+                add_spend(terms, process.pid, spending.account)
         if arguments.prefix is not None:  # so that the user's own workers can carry on from here
             manifest = runtime.run(require_manifest(cluster))
             runtime.run(write_manifest(cluster, replace(manifest, settings=settings.for_live())))
 
 
+def _lm_flags(arguments: Namespace) -> list[str]:
+    given = ((name.replace("_", "-"), getattr(arguments, name)) for name in _LM_FLAGS)
+    return [f"--{flag}={value}" for flag, value in given if value is not None]
+
+
 def _worker(
-    arguments: Namespace, prefix: str, count: int, log: IO[bytes]
+    arguments: Namespace, flags: list[str], count: int, log: IO[bytes]
 ) -> subprocess.Popen[bytes]:
-    command = [sys.executable, "-P", "-m", "tidemem.cli", "worker", "--kafka", arguments.kafka]
-    command += [f"--prefix={prefix}", "--port=0", "--linger=0", "--stop-with-stdin"]
+    command = [sys.executable, *_PROGRAM, "--kafka", arguments.kafka, *flags]
+    command += ["--port=0", "--linger=0", "--stop-with-stdin"]
     command += [f"--config={arguments.config}"] if arguments.config else []
     # Idle OpenMP threads spin, and would take the cores that the other workers need.
     threads = {"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // count, 1))}

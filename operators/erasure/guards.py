@@ -19,7 +19,18 @@ def admitted_job(job: MemoryJob, forgotten: Markers) -> MemoryJob:
     )
     edits = (edit for edit in job.edits if edit.era == forgotten.era or _is_clean(edit, forgotten))
     said = (s for s in job.statements if not forgotten.covers(owner_id(job.owner), s.timestamp))
-    return replace(job, evidence=tuple(evidence), edits=tuple(edits), statements=tuple(said))
+    causes = (
+        cause
+        for cause in job.reflections
+        if not forgotten.covers(cause.event.user_id, cause.event.timestamp)
+    )
+    return replace(
+        job,
+        evidence=tuple(evidence),
+        edits=tuple(edits),
+        statements=tuple(said),
+        reflections=tuple(causes),
+    )
 
 
 def admitted_queries(queries: Sequence[Query], forgotten: Markers) -> Sequence[Query]:

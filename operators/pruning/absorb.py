@@ -29,7 +29,7 @@ from tidemem.state.arrays import Ints, Record, Records
 from tidemem.state.kernels import kernel, new_record
 from tidemem.state.shared.catalogue import Cards
 from tidemem.state.shared.item_rows import HEAT_PERIODS, VISITORS, ItemRows
-from tidemem.state.shared.pace import advance, elapsed_at, period_at
+from tidemem.state.shared.pace import advance, counted_at, elapsed_at, period_at
 from tidemem.state.view import View
 
 TIED_ITEMS = 24  # of the user's latest, whose lists an event updates
@@ -108,7 +108,7 @@ def _absorb(
         if meaning["effect"] == NOTHING:
             step["counted"] = True
             continue
-        advance(pace, time)
+        advance(pace, time, user)
         count_rating(step["rating"], shared.ratings)
         low = low_rating(shared.ratings, pace["events"], scale)
         effect = effect_of(meaning["effect"], step["rating"], low)
@@ -182,7 +182,7 @@ def _count(
     rows: ItemRows,
     pace: Record,
 ) -> None:
-    counters = rebased(item, rows, pace)
+    counters, time = rebased(item, rows, pace), counted_at(pace, time)
     if not counters["events"]:
         pace["items"] += 1
         counters["first_time"] = time

@@ -27,7 +27,7 @@ from tidemem.state.shared.item_rows import (
     ItemRows,
     Tie,
 )
-from tidemem.state.shared.pace import elapsed_at, period_at
+from tidemem.state.shared.pace import counted_at, elapsed_at, period_at
 
 COHORT_PERIODS = 14.0
 PRUNING = np.dtype(
@@ -52,7 +52,7 @@ def tie_to_history(
     blends: Blends,
 ) -> None:
     """Tie the item to each of its user's latest, in both items' lists."""
-    count, elapsed, visits = history["count"], elapsed_at(pace, time), 0
+    count, elapsed, visits = history["count"], elapsed_at(pace, counted_at(pace, time)), 0
     for at in range(count):
         other, other_time = history["items"][at], history["times"][at]
         if other == item:  # a repeat, which has met the earlier items already
@@ -62,7 +62,7 @@ def tie_to_history(
         spread = both / np.sqrt(count)
         close = both / (1 + abs(time - other_time) / (_CLOSE_PERIODS * history["period"]))
         follows = both / (visits * visits) if other_time < time else 0.0
-        other_elapsed = elapsed_at(pace, other_time)
+        other_elapsed = elapsed_at(pace, counted_at(pace, other_time))
         for is_reverse in range(2):
             owner, neighbor = (other, item) if is_reverse else (item, other)
             counters = rebased(owner, rows, pace)

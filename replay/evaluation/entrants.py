@@ -31,6 +31,15 @@ from tidemem.streams.stage import Runtime, Worker
 from tidemem.streams.stages.reflect import MOST_RERANKED
 
 
+@dataclass(frozen=True, slots=True)
+class Spending:
+    """One method's use of the language models."""
+
+    models: Models
+    account: Account
+    users: frozenset[str] | None  # whose events they reflect on; with None, everyone's
+
+
 @dataclass(slots=True)
 class Entrants:
     plan: Schedule
@@ -55,9 +64,15 @@ class Entrants:
         drift = replace(settings.drift, detect=is_watched)
         return replace(settings, method=method, ranker=ranker, drift=drift)
 
+    def spending(self, settings: Settings) -> Spending:
+        users = None if self.plan.users is None else frozenset(self.plan.users)
+        if self.options.protocol == "loo" and settings.method.memory != "interests":
+            users = frozenset()  # the warm-up brings its own events
+        account = self.accounts.setdefault(settings.method.name, Account(self._share()))
+        return Spending(self.models, account, users)
+
     def add(self, settings: Settings, remote: Runtime | None) -> None:
         name = settings.method.name
-        self.accounts[name] = Account(self._share())
         runtime = remote or EmbeddedRuntime(self._worker(settings))
         parts, frozen_at = (runtime, self.past, settings, self.instructions), self.plan.score_from
         if name.endswith(FROZEN) and frozen_at is not None:
@@ -138,12 +153,8 @@ class Entrants:
         return {name: p for name, p in pipelines if p.settings.method.memory in SIMULATED_MEMORIES}
 
     def _worker(self, settings: Settings) -> Worker:
-        def reflects_on(event: Event) -> bool:
-            if self.options.protocol == "loo" and settings.method.memory != "interests":
-                return False  # the warm-up brings its own events
-            return self.plan.users is None or event.user_id in self.plan.users
-
-        models, account = self.models, self.accounts[settings.method.name]
+        models, spending = self.models, self.spending(settings)
+        account, users = spending.account, spending.users
         writer = self.plugins.writer
         return Worker(
             View(self.encoder.dimension),
@@ -152,5 +163,5 @@ class Entrants:
             PluggedWriter(writer, for_user_text(self.encoder)) if writer else ExtractiveWriter(),
             memory_lm=models.memory.charged_to(account) if models.memory else None,
             rank_lm=models.rank.charged_to(account) if models.rank else None,
-            reflects_on=reflects_on,
+            reflects_on=lambda event: users is None or event.user_id in users,
         )

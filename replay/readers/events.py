@@ -21,7 +21,7 @@ from tidemem.replay.readers.rows import Batch, Cells
 from tidemem.replay.readers.tables import Table
 from tidemem.replay.readers.times import Times
 from tidemem.schemas.errors import RecordError
-from tidemem.schemas.limits import FILE_ID_CHARACTERS, TEXT_CHARACTERS
+from tidemem.schemas.limits import ID_CHARACTERS, TEXT_CHARACTERS
 from tidemem.schemas.names import NO_ID, NO_TEXT
 from tidemem.schemas.parsing import (
     THUMBS,
@@ -92,8 +92,8 @@ def derived_ids(users: pa.Array, items: pa.Array, seconds: pa.Array, kinds: pa.A
 
 
 def check_id(id_: str | None) -> str | None:
-    if id_ and len(id_) > FILE_ID_CHARACTERS:
-        raise RecordError(f"an id has {len(id_):,} characters; the limit is {FILE_ID_CHARACTERS:,}")
+    if id_ and len(id_) > ID_CHARACTERS:
+        raise RecordError(f"an id has {len(id_):,} characters; the limit is {ID_CHARACTERS:,}")
     return id_
 
 
@@ -106,7 +106,7 @@ def _ids(cells: Cells, field: str, errors: Errors) -> pa.Array:
     parse = parse_event_id if field == "event_id" else partial(parse_real_id, field=field)
     plain, is_coarse = None, isinstance(cells, pa.FloatArray)
     if is_text(cells):
-        plain = _plain(cells, pc.utf8_trim_whitespace(cells), NO_ID, FILE_ID_CHARACTERS)
+        plain = _plain(cells, pc.utf8_trim_whitespace(cells), NO_ID, ID_CHARACTERS)
     elif isinstance(cells, pa.IntegerArray):
         plain = cells.cast(_STRING)
 

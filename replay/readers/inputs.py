@@ -1,6 +1,7 @@
 """The user's files as events and items, and what the user should know of how they were read."""
 
 import bisect
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
@@ -23,6 +24,7 @@ from tidemem.replay.readers.sources import Finder
 from tidemem.replay.readers.tables import Sorter, Table
 from tidemem.replay.readers.times import Times
 from tidemem.schemas.errors import InputError, NoIdError, RecordError
+from tidemem.schemas.settings import DAY
 from tidemem.schemas.wire import Item
 
 _NAMED_FILES = 10
@@ -90,6 +92,7 @@ class Inputs:
         if not (report := self.items_report):
             yield from self._described.values()
             return
+        tomorrow = time.time() + DAY
         for table in report.tables:
             for batch in read_batches(table.source, self.reading):
                 with readable(table.source.name):
@@ -98,6 +101,9 @@ class Inputs:
                     times = self._times[table].seconds(cells, errors).to_pylist()
                     for at, row in enumerate(batch.fields()):
                         lose = partial(report.lose, table.source.name, batch.lines[at])
+                        if (times[at] or 0) > tomorrow:  # no later row could replace this one
+                            lose("updated_at", RecordError("it is in the future"))
+                            times[at] = None
                         try:
                             if at not in errors:
                                 yield item_of(row, table, lose, times[at]), table

@@ -5,6 +5,7 @@ import os
 import re
 import reprlib
 import tempfile
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,8 @@ from tidemem.replay.readers.rows import FileRow
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.hashing import stable_id
 
+_FOLDER = "rejects"
+_ABANDONED_SECONDS = 3600
 _HEADER = "\ufefffile,line,cause,row\r\n"
 _CELL_CHARACTERS = 8000
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -31,7 +34,7 @@ class Rejects:
 
     def __init__(self, named: Path | None, inputs: Sequence[Path]) -> None:
         digest = stable_id(*(ascii(str(path.absolute())) for path in inputs))
-        self.path = named or cache_folder() / "rejects" / f"{digest}.csv"
+        self.path = named or cache_folder() / _FOLDER / f"{digest}.csv"
         self._is_named = named is not None
         self._file: IO[str] | None = None
         if named:
@@ -80,6 +83,19 @@ class Rejects:
             f"cannot write rejected rows to {self.path}: {error.strerror}. "
             "Name another place with --rejects."
         )
+
+
+def forget_rejects(cache: Path) -> None:
+    """Delete every list in the cache: whose row it is cannot be told of one that did not parse."""
+    for path in (cache / _FOLDER).glob("*"):
+        try:
+            # A hidden one is being written, unless its reader was killed.
+            if path.suffix == ".csv" or path.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+                path.unlink()
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            raise InputError(f"cannot delete {path}: {error.strerror}") from None
 
 
 def _hidden_file(folder: Path) -> IO[str]:

@@ -1,9 +1,12 @@
 """Forgetting a user in a RUN: the topology erases them from its memory, and its files follow."""
 
+import reprlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -12,6 +15,7 @@ from tidemem.inference.cache import forget_user_text
 from tidemem.inference.encoder import SentenceEncoder
 from tidemem.inference.reply_cache import forget_replies
 from tidemem.operators.notes.extractive import ExtractiveWriter
+from tidemem.replay.readers.rejects import forget_rejects
 from tidemem.replay.runs.migrate import draft_memory
 from tidemem.replay.runs.rewriting import rewriting
 from tidemem.replay.runs.saved_run import RunManifest, open_memory, read_run_manifest
@@ -44,16 +48,18 @@ def forget_in_run(
             view = open_memory(folder, tuple(Table)).view
             erasure = erasure_of(user_id, view, until)
         ranks = sum(_without(user_id, path, draft) for path in sorted(folder.glob("*.parquet")))
-        if not (erasure or ranks or until is not None):
+        is_quoted = _without_warnings(user_id, folder, draft)
+        if not (erasure or ranks or is_quoted or until is not None):
             return None
         replies = forget_replies(cache, user_id.__eq__)
         forget_user_text(cache)
+        forget_rejects(cache)
         was_done = bool(view and erasure and is_done(erasure, view))
         if view and erasure and not was_done:
             tell("Erasing")
             _erase(erasure, view, manifest)
             tell("Saving the run")
-            draft_memory(view, folder, draft)
+            draft_memory(view, draft if is_quoted else folder, draft)
     marker = view.forgotten.of(user_id) if view else None
     return ForgottenInRun(marker, was_done, ranks, replies)
 
@@ -63,6 +69,18 @@ def _erase(erasure: Erasure, view: View, manifest: RunManifest) -> None:
     runtime = EmbeddedRuntime(Worker(view, manifest.settings, encoder, ExtractiveWriter()))
     runtime.send(Topic.ERASURES, ERASER, erasure)
     runtime.drain()
+
+
+def _without_warnings(user_id: str, folder: Path, draft: Path) -> bool:
+    """Draft run.json without the warnings that quote the id, if it has any."""
+    fields = msgspec.json.decode((folder / "run.json").read_bytes(), type=dict[str, Any])
+    quotes = {quote(user_id) for quote in (repr, ascii, reprlib.repr)}
+    warnings = fields.get("warnings", [])
+    kept = [warning for warning in warnings if not any(quote in warning for quote in quotes)]
+    if len(kept) < len(warnings):
+        encoded = msgspec.json.encode(fields | {"warnings": kept})
+        (draft / "run.json").write_bytes(msgspec.json.format(encoded) + b"\n")
+    return len(kept) < len(warnings)
 
 
 def _without(user_id: str, path: Path, draft: Path) -> int:

@@ -1,8 +1,10 @@
 """Opening the memory of a RUN folder, in any released format."""
 
 import hashlib
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +17,11 @@ from tidemem.replay.progress import Progress, silent
 from tidemem.replay.runs.rewriting import finish_rewrite
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import Settings
-from tidemem.schemas.tables import Table, Weights, Write
+from tidemem.schemas.tables import CatalogueItem, Table, Weights, Write
 from tidemem.state.snapshots.parquet import load_for_user, load_snapshot, snapshot_rows
 from tidemem.state.view import View
 from tidemem.streams.relearn import relearn
+from tidemem.streams.stages.catalogue import redated
 
 FORMAT_VERSION = 4
 OLDEST_VERSION = 3
@@ -54,6 +57,7 @@ def open_memory(
     """The memory of a run. By default lineage, which ranking never reads, stays on disk."""
     settings, summary = _read_manifest(folder)
     view = load_snapshot(folder / "memory", summary.dimension, tables)
+    view.apply(redated(view.catalogue.rows.values(), time.time()))
     absorb(view, settings)
     if view.weights and not is_current(view.weights):
         step = "Retraining an earlier release's ranker (`tidemem migrate RUN` does it for good)"
@@ -84,7 +88,8 @@ def open_rows(folder: Path, progress: Progress = silent) -> SavedRows:
         return (Write(table, row.key, row) for row in rows)
 
     counts = {table: sum(1 for _ in writes(table)) for table in Table}
-    every = (write for table in Table for write in writes(table))
+    items = (write.row for write in writes(Table.ITEMS) if isinstance(write.row, CatalogueItem))
+    every = chain(*map(writes, Table), redated(items, time.time()))
     return SavedRows(every, counts, settings, summary.dimension, fingerprint_of(folder))
 
 

@@ -10,6 +10,7 @@ from tidemem.state.arrays import Record, Records
 from tidemem.state.kernels import kernel
 
 _CLOCK_EVENTS = 15
+_OF_ONE_USER = 3  # so that it takes three users to move the median
 _PERIODS_PER_WINDOW = 30
 _SHORTEST_PERIOD = 1e-3
 # The latest events are as many as the items that have any, or this share of all, or this many.
@@ -24,7 +25,9 @@ PACE = np.dtype(
         ("rated", "i8"),
         ("margin", "f8"),  # as in an item's counters
         ("newest", "f8", _CLOCK_EVENTS),  # timestamps, the latest first
-        ("time", "f8"),  # their median, which one stray timestamp cannot move far
+        ("users", "i4", _CLOCK_EVENTS),  # whose they are
+        ("known", "i8"),  # how many of them there are
+        ("time", "f8"),  # their median
         ("mean", "f8"),  # of `time`, over the latest events
         ("elapsed", "f8"),  # periods, up to `time`
     ],
@@ -51,19 +54,40 @@ def elapsed_at(pace: Record, time: float) -> float:
 
 
 @kernel
-def advance(pace: Record, time: float) -> None:
-    """Count one more event."""
-    newest, known = pace["newest"], min(pace["events"], _CLOCK_EVENTS)
-    at = known
+def counted_at(pace: Record, time: float) -> float:
+    """The time that an event counts at for other users.
+
+    One that leads the stream by more than the latest events' mean age counts at its present.
+    """
+    is_far_ahead = time - pace["time"] > pace["time"] - pace["mean"]
+    return float(pace["time"] if is_far_ahead else time)
+
+
+@kernel
+def _keep_if_new(pace: Record, time: float, user: int) -> None:
+    newest, users, known = pace["newest"], pace["users"], pace["known"]
+    at, own = min(known, _CLOCK_EVENTS - 1), 0  # the place that it would take
+    for place in range(known):
+        own += users[place] == user
+        if own == _OF_ONE_USER:
+            at = place
+            break
+    if at < known and time <= newest[at]:
+        return
+    pace["known"] = max(known, at + 1)
     while at and newest[at - 1] < time:
-        if at < _CLOCK_EVENTS:
-            newest[at] = newest[at - 1]
+        newest[at], users[at] = newest[at - 1], users[at - 1]
         at -= 1
-    if at < _CLOCK_EVENTS:
-        newest[at] = time
+    newest[at], users[at] = time, user
+
+
+@kernel
+def advance(pace: Record, time: float, user: int) -> None:
+    """Count one more event."""
+    _keep_if_new(pace, time, user)
     pace["events"] += 1
-    median = newest[min(pace["events"], _CLOCK_EVENTS) // 2]
-    if not known:
+    median = pace["newest"][pace["known"] // 2]
+    if pace["events"] == 1 or median < pace["time"]:  # the first events were the stray ones
         pace["time"] = pace["mean"] = median
     if median > pace["time"]:
         pace["elapsed"] += (median - pace["time"]) / period_at(pace, median)

@@ -100,6 +100,7 @@ def restore_derived(view: View, frames: FrameReader) -> bool:
     fill(users.neighbors, people, neighbors)
 
     shared.pace, shared.ratings = read(shared.pace), read(shared.ratings)
+    shared.pace["users"] = people[shared.pace["users"]]
     shared.latest = items[read(shared.latest)]
     users.histories.edges.rows["counted"], view.unabsorbed = True, []
     return True

@@ -57,6 +57,7 @@ class Activity:
         unobserved: dict[str, float] = {}
         for event in (event for query in queries for event in query.unobserved):
             unobserved[event.user_id] = max(event.timestamp, unobserved.get(event.user_id, 0))
+        answers = [answer for answer in answers if not answer.forgotten]
         for tick in (self._tick(), self.total):
             tick.lists += len(answers)
         for answer in answers:

@@ -2,10 +2,12 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -31,6 +33,7 @@ from tidemem.streams.stages.validate import dead_letter
 from tidemem.streams.topology import TOPOLOGY
 
 _TRIM_SECONDS = 300.0
+_SIFT_AGAIN_SECONDS = 4000.0  # when the segment that the first sifting wrote to has closed
 _LONGEST_WAIT_SECONDS = 5.0
 _LM_RETRY_SECONDS = 2.0
 
@@ -64,7 +67,9 @@ class Agents:
         self._progress = asyncio.Condition()
         self._waits: set[asyncio.Timeout] = set()
         self._draining = self._revoking = False
-        self._relieved_in = 0  # the era
+        self._relieved_in = self._sifted_in = 0  # eras
+        self._sift_to: Offsets = {}
+        self._sift_again_at = math.inf
         for stage in TOPOLOGY:
             fetches = self.app.fetches_of(cluster.name(stage.source))
             self.app.agent(fetches, name=stage.source.value)(self._receive)
@@ -162,8 +167,13 @@ class Agents:
             async with wait:
                 self._waits.add(wait)
                 while not self._revoking:
-                    with suppress(LmUnavailableError):
+                    try:
                         return await run()
+                    except LmUnavailableError:
+                        if not self._worker.settings.answer_without_lm:  # a replay stops
+                            raise
+                    if stage.sift and await self._predates_an_erasure(stage, records):
+                        return await self._run_in_one_era(replace(stage, run=stage.sift), records)
                     await asyncio.sleep(_LM_RETRY_SECONDS)
         except TimeoutError:
             if not wait.expired():  # the stage's own, and so a failure
@@ -171,6 +181,16 @@ class Agents:
         finally:
             self._waits.discard(wait)
         raise EvictedError  # the replies that it has had are cached
+
+    async def _predates_an_erasure(self, stage: Stage, records: Sequence[ConsumerRecord]) -> bool:
+        """Twice for each: a record that waits keeps its whole segment on the broker's disk."""
+        era, now = self._worker.view.forgotten.era, time.monotonic()
+        if (is_new := era != self._sifted_in) or now > self._sift_again_at:
+            partitions = self._cluster.partitions(stage.source)
+            self._sift_to = await self.retrying(partial(self._cluster.ends, partitions))
+            self._sifted_in = era
+            self._sift_again_at = now + _SIFT_AGAIN_SECONDS if is_new else math.inf
+        return any(r.offset < self._sift_to.get((r.topic, r.partition), 0) for r in records)
 
     async def _run_in_one_era(
         self, stage: Stage, records: Sequence[ConsumerRecord]

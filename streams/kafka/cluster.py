@@ -25,6 +25,7 @@ from aiokafka.structs import OffsetAndMetadata
 
 from tidemem.schemas.errors import InputError
 from tidemem.streams.kafka.connection import BROKER_ERRORS, REQUEST_SECONDS, Connection, will_pass
+from tidemem.streams.stage import INPUTS
 
 WORKERS = "workers"  # their consumer group
 
@@ -174,8 +175,11 @@ class Cluster:
         left = {tp: most or len(span) for tp, span in spans.items() if span}
         if not left:
             return
+        # Only inputs hold transactions' records, and aiokafka's filter fails on a compacted marker.
+        has_inputs = not set(map(self.name, INPUTS)).isdisjoint(tp.topic for tp in left)
+        level = "read_committed" if has_inputs else "read_uncommitted"
         async with self.connection.consumer(
-            fetch_max_wait_ms=50, isolation_level="read_committed"
+            fetch_max_wait_ms=50, isolation_level=level
         ) as consumer:
             consumer.assign(list(left))
             for tp in left:

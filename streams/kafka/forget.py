@@ -50,8 +50,9 @@ async def forget_with(
 ) -> tuple[Forgotten, bool] | None:
     """The same, given a replica that is following the changelog."""
     shared, view = replica.shared, replica.shared.view
-    tell("Waiting for the events that have been sent")
+    tell("Waiting for the events and preferences that have been sent")
     await cluster.barrier((Topic.INTERACTIONS, Topic.INTERACTIONS_BY_USER))
+    await cluster.barrier((Topic.PREFERENCES, Topic.SAID, Topic.MEMORY_JOBS))
     tell("Reading the changelog")
     await replica.catch_up()
     erasure = await shared.run(lambda: erasure_of(user_id, view, until))
@@ -62,7 +63,8 @@ async def forget_with(
             await sender.deliver(sender.parcel_of_sends([Send(Topic.ERASURES, ERASER, erasure)]))
         tell("Erasing; the workers finish it even if this command stops")
         await replica.until(lambda: is_done(erasure, view))
-        await cluster.barrier([Topic.QUERIES])  # answers that were made before it are out
+        # Until the notice is out, and so every answer that was made before it.
+        await cluster.barrier((Topic.ERASURES, Topic.QUERIES, Topic.RERANKS))
     return view.forgotten.rows[erasure.user_hash,], was_done
 
 

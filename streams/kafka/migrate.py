@@ -1,6 +1,7 @@
 """Carrying a deployment of changelog format 2 over to this release."""
 
 import asyncio
+import time
 from collections.abc import Callable
 
 from msgspec import Struct
@@ -18,6 +19,7 @@ from tidemem.streams.kafka.sender import Sender, open_sender
 from tidemem.streams.kafka.topics import keep_unread
 from tidemem.streams.relearn import relearn
 from tidemem.streams.stage import Send, Topic
+from tidemem.streams.stages.catalogue import redated
 
 _PROPOSALS = "proposals"
 _SENT_AT_ONCE = 1000
@@ -41,6 +43,8 @@ async def migrate_live(
     view = await read_view(cluster, manifest, progress("Reading the changelog", None))
     async with open_sender(cluster) as sender:
         await _requeue_proposals(cluster, sender)
+        items = redated(view.catalogue.rows.values(), time.time())
+        await sender.deliver(sender.parcel_of_writes(items))
         if view.weights and not is_current(view.weights):
             advance = progress("Retraining the ranker", len(view.events))
             weights = await asyncio.to_thread(relearn, view, manifest.settings, advance)

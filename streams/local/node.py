@@ -143,7 +143,10 @@ class LocalNode:
 
     async def _scrub_files(self, era: int) -> None:
         shared, view = self._shared, self.worker.view
-        await self._stages.barrier([Topic.MEMORY_JOBS])
+        # The notice to subscribers names the user.
+        await self._stages.barrier(
+            [Topic.MEMORY_JOBS, Topic.ERASURES, Topic.QUERIES, Topic.RERANKS]
+        )
         # A reply that is still on its way would be cached after the rest had gone.
         while await shared.run(lambda: shared.awaits_a_model_since_before(era)):
             await asyncio.sleep(_POLL_SECONDS)

@@ -1,12 +1,12 @@
 """The catalogue stage: keep each item's latest record, and embed its text once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from tidemem.inference.encoder import item_text, item_vectors
 from tidemem.schemas.messages import MemoryJob
-from tidemem.schemas.tables import CatalogueItem, Table, item_owner, user_owner
+from tidemem.schemas.tables import CatalogueItem, Table, Write, item_owner, user_owner
 from tidemem.schemas.wire import Item
 from tidemem.state.view import View
 from tidemem.streams.stage import Effects, Topic, Worker
@@ -35,6 +35,16 @@ def catalogue(batch: Sequence[Item], worker: Worker) -> Effects:
             for user in _early_users(item, worker.view):
                 effects.send(Topic.MEMORY_JOBS, user, MemoryJob(user, late_items=(brief,)))
     return effects
+
+
+def redated(rows: Iterable[CatalogueItem], now: float) -> list[Write]:
+    """For stored items whose `updated_at` is in the future, which validation now prevents."""
+    items = ((row, row.item.as_received(now)) for row in rows)
+    return [
+        Write(Table.ITEMS, row.key, replace(row, item=item))
+        for row, item in items
+        if item != row.item
+    ]
 
 
 def _vectors(items: Sequence[Item], worker: Worker) -> list[bytes]:

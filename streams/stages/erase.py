@@ -5,7 +5,7 @@
 2. Count what will go.
 3. Rebuild or drop the notes, and cut the links.
 4. Delete the events, lineage and edits. They led to those notes, so they go last.
-5. Mark it done.
+5. Mark it done, and tell subscribers.
 
 Each step is worked out from the tables alone, so one that was cut short is simply taken again.
 """
@@ -17,11 +17,12 @@ from msgspec.structs import replace
 
 from tidemem.operators.erasure.scrub import scrub
 from tidemem.operators.erasure.trace import Trace, trace
-from tidemem.schemas.messages import Erasure
+from tidemem.schemas.messages import Erasure, Query
 from tidemem.schemas.tables import ERASER, Forgotten, Origin, Table, user_hash, user_owner
 from tidemem.state.view import View
 from tidemem.streams.stage import Effects, Topic, Worker
 
+_NOTICE = "forgotten"  # its trigger
 _DELETIONS_PER_OWNER = 2000  # in one step, so that they fit in a Kafka batch
 
 
@@ -34,7 +35,7 @@ def erasure_of(user_id: str, view: View, until: float | None) -> Erasure | None:
         times += [view.shared.stream_time, float(steps["time"][-1])]
     notes = (*view.memory.of(user_owner(user_id)), *view.memory.removed(user_owner(user_id)))
     times += [note.updated_at for note in notes if note.origin == Origin.STATED]
-    return Erasure(user_hash(user_id), max(times)) if times else None
+    return Erasure(user_hash(user_id), max(times), user_id) if times else None
 
 
 def is_done(erasure: Erasure, view: View) -> bool:
@@ -50,6 +51,11 @@ def erase(batch: Sequence[Erasure], worker: Worker) -> Effects:
             changes, spread = (earlier.changes + 1, earlier.spread) if earlier else (1, False)
             begun = Forgotten(asked.user_hash, asked.until, changes, spread=spread)
             effects.put(Table.FORGOTTEN, begun)
+            effects.send(Topic.ERASURES, ERASER, asked)
+        elif asked.user_id and earlier.done:
+            notice = Query(_NOTICE, asked.user_id, earlier.until, 0, is_notice=True)
+            effects.send(Topic.QUERIES, asked.user_id, notice)
+        elif asked.user_id:
             effects.send(Topic.ERASURES, ERASER, asked)
     if forgotten.under_way and not effects.writes:
         marker = forgotten.under_way[min(forgotten.under_way)]

@@ -15,6 +15,7 @@ from tidemem.schemas.messages import Edit, MemoryJob, Query, Reflection, Rerank
 from tidemem.schemas.methods import Method
 from tidemem.schemas.tables import user_owner
 from tidemem.schemas.wire import Recommendation
+from tidemem.state.view import View
 from tidemem.streams.stage import Effects, Send, Topic, Worker
 
 MOST_RERANKED = 100
@@ -25,28 +26,48 @@ def reflect(batch: Sequence[Reflection], worker: Worker) -> Effects:
     view, method = worker.view, worker.settings.method
     if worker.memory_lm is None or method.memory not in WRITERS:
         return Effects()
-    unseen = {
-        cause.event.key: cause
-        for cause in batch
-        if (user_owner(cause.event.user_id), *cause.event.key) not in view.reflected
-        and not view.forgotten.covers(cause.event.user_id, cause.event.timestamp)
-    }
-    causes = sorted(unseen.values(), key=lambda cause: (cause.event.timestamp, cause.event.key))
+    causes = _pending(batch, view)
     if view.forgotten.under_way:
-        return Effects([Send(Topic.REFLECTIONS, cause.event.user_id, cause) for cause in causes])
+        return _requeued(causes)
     if method.memory != "interests":
         return _written(causes, worker, worker.memory_lm)
 
-    # A chosen event goes round again, until the extractive writer has given it a note.
+    # A chosen event goes round once: it must first have a note from the extractive writer.
     ready = [cause for cause in causes if cause.chosen and absorbed(cause, view)]
     waiting = [cause for cause in causes if cause.chosen and not absorbed(cause, view)]
     effects = _written(ready, worker, worker.memory_lm)
     fresh = [cause for cause in causes if not cause.chosen]
     if method.choose_by == "random":
         fresh = [at_random(cause, worker.settings.seed) for cause in fresh]
+    by_user: dict[str, list[Reflection]] = {}
     for cause in waiting + worker.allowance.choose(fresh, method.calls_per_event):
-        effects.send(Topic.REFLECTIONS, cause.event.user_id, replace(cause, chosen=True))
+        by_user.setdefault(cause.event.user_id, []).append(replace(cause, chosen=True))
+    for user_id, own in by_user.items():
+        if all(absorbed(cause, view) for cause in own):
+            effects.sends += _requeued(own).sends
+        else:
+            owner = user_owner(user_id)
+            effects.send(Topic.MEMORY_JOBS, owner, MemoryJob(owner, reflections=tuple(own)))
     return effects
+
+
+def sift_reflections(batch: Sequence[Reflection], worker: Worker) -> Effects:
+    """Put them back in the queue, less those of forgotten users."""
+    return _requeued(_pending(batch, worker.view))
+
+
+def _requeued(causes: Sequence[Reflection]) -> Effects:
+    return Effects([Send(Topic.REFLECTIONS, cause.event.user_id, cause) for cause in causes])
+
+
+def _pending(batch: Sequence[Reflection], view: View) -> list[Reflection]:
+    unseen = {
+        cause.event.key: cause
+        for cause in batch
+        if (user_owner(cause.event.user_id), *cause.event.key) not in view.reflected
+        and not view.forgotten.covers(cause.event.user_id, cause.event.timestamp)
+    }
+    return sorted(unseen.values(), key=lambda cause: (cause.event.timestamp, cause.event.key))
 
 
 def _written(causes: Sequence[Reflection], worker: Worker, lm: LanguageModel) -> Effects:
@@ -66,6 +87,8 @@ def reranked_count(query: Query, method: Method) -> int:
 def rerank(batch: Sequence[Rerank], worker: Worker) -> Effects:
     """If LLM_Rec fails, the online ranker's order goes out, and says that it is a fallback."""
     era = worker.view.forgotten.era
+    notices = [asked for asked in batch if asked.query.is_notice]
+    batch = [asked for asked in batch if not asked.query.is_notice]
     # An order and reasons from before an erasure are made again.
     effects = Effects(
         [Send(Topic.QUERIES, r.query.user_id, r.query) for r in batch if r.era != era]
@@ -79,6 +102,7 @@ def rerank(batch: Sequence[Rerank], worker: Worker) -> Effects:
         rankings = [None] * len(batch)
     for asked, graded in zip(batch, rankings, strict=True):
         effects.send(Topic.RECOMMENDATIONS, asked.query.user_id, _reordered(asked, graded, worker))
+    effects.sends += [Send(Topic.RECOMMENDATIONS, n.query.user_id, n.first) for n in notices]
     return effects
 
 

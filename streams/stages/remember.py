@@ -6,6 +6,7 @@ import msgspec
 
 from tidemem.operators.erasure.guards import admitted_job
 from tidemem.operators.linking.link import outdated_by
+from tidemem.operators.lm.interests import absorbed
 from tidemem.operators.notes.drift import drifts
 from tidemem.operators.notes.merge import Revision
 from tidemem.operators.notes.revise import revise
@@ -19,13 +20,15 @@ from tidemem.streams.stages.validate import dead_letter
 
 def remember(batch: Sequence[MemoryJob], worker: Worker) -> Effects:
     view, settings, effects = worker.view, worker.settings, Effects()
-    ready = []
+    ready, behind = [], []
     for job in batch:
         job = admitted_job(job, view.forgotten)
         # Two new items that were each linked before the view had either would never meet.
         is_early = job.item and job.item.item.item_id not in view.catalogue.rows
         if is_early or view.forgotten.under_way:
             effects.send(Topic.MEMORY_JOBS, job.owner, job)
+        elif job.reflections:
+            behind.append(job)
         else:
             ready.append(job)
     described = [job.item for job in ready if job.item]
@@ -44,7 +47,22 @@ def remember(batch: Sequence[MemoryJob], worker: Worker) -> Effects:
         effects.sends += _unknown_removals(revision, view)
     for drift in drifts(revisions, view, settings):
         effects.send(Topic.DRIFT, drift.user_id, drift)
+    effects.sends += _reflections_due(behind, revisions, view)
     return effects
+
+
+def _reflections_due(
+    jobs: Sequence[MemoryJob], revisions: Sequence[Revision], view: View
+) -> Iterator[Send]:
+    """An event that has no note by now never will, so its reflection is dropped."""
+    unstored = {row.key for revision in revisions for row in revision.lineage}
+    for job in jobs:
+        if any((job.owner, *cause.event.key) in unstored for cause in job.reflections):
+            yield Send(Topic.MEMORY_JOBS, job.owner, job)  # the next batch sees this one's rows
+            continue
+        for cause in job.reflections:
+            if absorbed(cause, view):
+                yield Send(Topic.REFLECTIONS, cause.event.user_id, cause)
 
 
 def _unknown_removals(revision: Revision, view: View) -> Iterator[Send]:

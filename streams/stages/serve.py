@@ -11,10 +11,11 @@ from tidemem.operators.ranking.rank import AT_ONCE, rank
 from tidemem.operators.steering.plain_english import understand
 from tidemem.operators.steering.steer import texts_to_encode
 from tidemem.schemas.messages import Example, Query, Rerank, Said
+from tidemem.schemas.methods import Method
 from tidemem.schemas.tables import Table
 from tidemem.schemas.wire import Recommendation
 from tidemem.state.vectors import check_dimension
-from tidemem.streams.stage import Effects, Topic, Worker
+from tidemem.streams.stage import Effects, Send, Topic, Worker
 from tidemem.streams.stages.reflect import reranked_count
 from tidemem.streams.stages.understand import reads_with_a_model
 
@@ -23,7 +24,9 @@ def serve(batch: Sequence[Query], worker: Worker) -> Effects:
     effects = Effects()
     method, forgotten = worker.settings.method, worker.view.forgotten
     queries = []
-    for query in _without_bursts(admitted_queries(batch, forgotten)):
+    for query in _without_bursts(
+        admitted_queries([q for q in batch if not q.is_notice], forgotten)
+    ):
         if query.instruction and not query.understood and reads_with_a_model(worker):
             said = Said(query.user_id, query.instruction, query=query)
             effects.send(Topic.SAID, query.user_id, said)
@@ -42,7 +45,22 @@ def serve(batch: Sequence[Query], worker: Worker) -> Effects:
             effects.send(Topic.RERANKS, query.user_id, Rerank(query, first, forgotten.era))
         else:
             effects.send(Topic.RECOMMENDATIONS, query.user_id, first)
+    effects.sends += [_notice(query, method) for query in batch if query.is_notice]
     return effects
+
+
+def _notice(query: Query, method: Method) -> Send:
+    """It takes the way that requests do, so that no earlier answer comes after it."""
+    notice = Recommendation(
+        user_id=query.user_id,
+        as_of=query.now or 0.0,
+        trigger=query.trigger,
+        items=(),
+        forgotten=True,
+    )
+    if method.ranker == "online":
+        return Send(Topic.RECOMMENDATIONS, query.user_id, notice)
+    return Send(Topic.RERANKS, query.user_id, Rerank(query, notice))
 
 
 def _without_bursts(batch: Sequence[Query]) -> list[Query]:

@@ -72,6 +72,8 @@ def validate_items(batch: Sequence[Envelope], worker: Worker) -> Effects:
         else:
             item = parse_item_record(_fields(envelope, Item, limits))
         _check_ids(item, limits)
+        if envelope.received_at is not None:
+            item = item.as_received(envelope.received_at)
         return Send(Topic.ITEMS_BY_ID, item.item_id, item)
 
     return _route_all(batch, Topic.ITEMS, route)

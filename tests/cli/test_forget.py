@@ -73,6 +73,18 @@ def test_a_run_of_baselines_loses_the_users_ranks(tidemem, tmp_path):
     assert (report["ranks"], report["until"], traces(rows_of(run))) == (2, None, set())
 
 
+@pytest.mark.parametrize("system", ["popularity", "tidemem"])
+def test_warnings_and_rejected_rows_that_name_the_user_go(tidemem, tmp_path, system):
+    twin, bad = LOG[0] | {"user_id": f"{USER} "}, LOG[4] | {"timestamp": "soon"}
+    log, run, cache = tmp_path / "log", tmp_path / "run", tmp_path / "cache"
+    tidemem("replay", write_rows(log, [*LOG, twin, bad]), f"--systems={system}", "--out", run)
+    assert traces((run / "run.json").read_bytes()) == {USER}
+    assert traces(bytes_under(cache)) == {USER, WORD}
+    assert tidemem("forget", run, USER)[0] == 0
+    assert traces((run / "run.json").read_bytes(), bytes_under(cache)) == set()
+    assert "'soon'" in (run / "run.json").read_text()
+
+
 def test_a_full_disk_leaves_the_run_as_it_was(tidemem, run, monkeypatch):
     def full(view, folder):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -6,7 +6,7 @@ import duckdb
 import pytest
 from builders import DAY, TOPICS, event, shelf, tables_of, tasteful_log, write_rows
 from fakes import WordEncoder
-from live import Stack, stored_notes
+from live import WORKER, Stack, stored_notes
 
 from tidemem.replay.shop import write_shop
 from tidemem.state.snapshots.parquet import load_snapshot
@@ -46,6 +46,25 @@ def test_a_replay_through_kafka_agrees_with_the_embedded_one(tidemem, files, sta
     assert events[0] == events[1]
     topics = stack.run(stack.cluster.admin.list_topics())
     assert not [topic for topic in topics if topic.startswith("tidemem-replay-")]
+
+
+def test_a_replay_through_kafka_spends_a_model_as_the_embedded_one_does(
+    tidemem, kafka, lm_server, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("tidemem.cli.resources.workers._PROGRAM", (WORKER, "worker"))
+    monkeypatch.setattr(
+        "tidemem.cli.commands.replay.run.SentenceEncoder", lambda name: WordEncoder()
+    )
+    log = write_rows(tmp_path / "log", tasteful_log(users=12, days=3))
+    flags = (log, "--items", write_rows(tmp_path / "items", shelf()), "--lm", lm_server.url)
+    flags += ("--systems=memrec", "--users=3", "--epoch=1d", "--candidates=uniform:3", "--json")
+    there = as_json(tidemem("replay", *flags, "--kafka", kafka))
+    assert there["lm"]["calls"] + there["lm_check"]["calls"] == len(lm_server.requests)
+    monkeypatch.setenv("TIDEMEM_CACHE", str(tmp_path / "another"))
+    here = as_json(tidemem("replay", *flags))
+    assert there["lm_usage"]["memrec"].keys() == here["lm_usage"]["memrec"].keys()
+    assert there["lm"]["calls"] == pytest.approx(here["lm"]["calls"], rel=0.2)
+    assert (there["scored"], there["warnings"]) == (here["scored"], here["warnings"])
 
 
 def test_a_replays_kept_topics_go_live_and_take_no_second_replay(tidemem, files, stack, tmp_path):

@@ -1,9 +1,11 @@
 import errno
 import json
 import shutil
+import time
 from collections import Counter
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from builders import event, tables_of, write_rows
@@ -93,3 +95,13 @@ def test_a_released_run_opens_whole_and_ranks_the_same_once_migrated(tidemem, tm
     assert (tables_of(open_memory(run, tuple(Table)).view), rows()) == (stored, before)
     assert tidemem("explain", run, "u0", "--json")[1] == explained
     assert "up to date already" in tidemem("migrate", run)[1]
+
+
+def test_an_earlier_runs_item_that_is_dated_in_the_future_opens_as_of_now(tmp_path):
+    run = Path(shutil.copytree(STORED / "run-v4", tmp_path / "run"))
+    items = pq.read_table(path := run / "memory/items.parquet")
+    at = items.schema.get_field_index("updated_at")
+    pq.write_table(items.set_column(at, items.schema.field(at), pa.array([4e9] * len(items))), path)
+    written = {w.key: w.row for w in open_rows(run).writes if w.table == Table.ITEMS}
+    for rows in (open_memory(run).view.catalogue.rows, written):
+        assert max(row.item.updated_at for row in rows.values()) <= time.time()

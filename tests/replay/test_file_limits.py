@@ -61,7 +61,7 @@ OVERSIZED = {
     "too many values": lambda: '{"a": [' + "[]," * 1_000_000 + "[]]}",
     "nested too deeply": lambda: '{"a": ' + "[" * 2000 + "]" * 2000 + "}",
     "text has 1,000,001 characters": lambda: json.dumps(RECORDS[0] | {"text": "x" * 1_000_001}),
-    "an id has 4,097 characters": lambda: json.dumps(RECORDS[0] | {"item_id": "x" * 4097}),
+    "an id has 257 characters": lambda: json.dumps(RECORDS[0] | {"item_id": "x" * 257}),
 }
 
 

@@ -115,3 +115,8 @@ def test_a_long_column_is_read_together_as_each_time_is_alone(form, monkeypatch)
     together = read(log, timezone=BERLIN)
     monkeypatch.setattr("tidemem.replay.readers.times._FEW_TEXTS", 1000)
     assert (len(together.events), together[:3]) == (300, read(log, timezone=BERLIN)[:3])
+
+
+def test_an_items_row_that_is_dated_in_the_future_can_be_replaced():
+    rows = "item_id,updated_at,available\ni,2099-01-01,true\ni,2024-01-01,false\n"
+    assert not read(log_of(1704067200), rows).items[0].available

@@ -71,6 +71,10 @@ def holders(pipeline):
     return {note.owner for note in pipeline.view.memory.notes.values() if WORD in repr(note)}
 
 
+def answers_of(pipeline):
+    return [a for a in pipeline.runtime.take(Topic.RECOMMENDATIONS) if not a.forgotten]
+
+
 def in_memory(view):
     indexed = [index.state().keys for _, index in view.memory.indexes()]
     assert {key for keys in indexed for key in keys if key} <= view.memory.notes.keys()
@@ -101,9 +105,23 @@ def test_a_planted_word_is_gone_and_stays_gone(start, tmp_path, name):
     pipeline.calls.clear()
     pipeline.runtime.deliver(pipeline.runtime.delivered)
     pipeline.send(event("eve", "tea0", 10))
-    later = [pipeline.runtime.take(Topic.RECOMMENDATIONS), pipeline.ask("eve"), pipeline.calls]
+    later = [answers_of(pipeline), pipeline.ask("eve"), pipeline.calls]
     assert all(later)
     assert in_memory(pipeline.view) == traces(later, bytes_under(tmp_path)) == set()
+
+
+@pytest.mark.parametrize("name", ["tidemem", "memrec"])
+def test_subscribers_are_told_after_the_users_last_answer(start, name):
+    pipeline = start(name)
+    pipeline.runtime.held = (Topic.RERANKS,)
+    pipeline.publish(Topic.REQUESTS, {"request_id": "r", "user_id": USER})
+    marker = pipeline.forget(USER)
+    told_early = pipeline.runtime.take(Topic.RECOMMENDATIONS)
+    assert any(a.forgotten for a in told_early) == (name == "tidemem")  # which reranks nothing
+    pipeline.runtime.deliver(pipeline.runtime.in_flight)
+    answers = told_early + pipeline.runtime.take(Topic.RECOMMENDATIONS)
+    (notice,) = (answer for answer in answers if answer.forgotten)
+    assert (notice.user_id, notice.items, notice.as_of) == (USER, (), marker.until)
 
 
 def test_the_word_is_followed_through_notes_that_never_named_its_author(start):
@@ -144,7 +162,7 @@ def test_work_in_flight_brings_nothing_back(start, name, held):
     pipeline.runtime.take(Topic.RECOMMENDATIONS)
     pipeline.forget(USER)
     pipeline.runtime.deliver(pipeline.runtime.in_flight)
-    answers = pipeline.runtime.take(Topic.RECOMMENDATIONS)
+    answers = answers_of(pipeline)
     assert in_memory(pipeline.view) == traces(answers) == set()
     assert ("r" in [a.trigger for a in answers]) == (held in (Topic.QUERIES, Topic.RERANKS))
     assert pipeline.view.memory.of("user:dan") or (name, held) == ("memrec", Topic.MEMORY_JOBS)

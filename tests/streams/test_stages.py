@@ -1,13 +1,16 @@
 import numpy as np
 import pytest
 from builders import FEATURES, Driver, event, shelf
+from scripted_lm import scripted
 
 from tidemem.schemas.messages import Query
+from tidemem.schemas.methods import method_named
 from tidemem.schemas.parsing import parse_interaction, parse_item
 from tidemem.schemas.tables import Table
 from tidemem.streams.stage import Send, Stage, Topic
 from tidemem.streams.stages.catalogue import catalogue
 from tidemem.streams.stages.observe import observe
+from tidemem.streams.stages.reflect import reflect
 from tidemem.streams.stages.remember import remember
 from tidemem.streams.stages.serve import serve, train
 
@@ -92,3 +95,20 @@ def test_the_runtime_refuses_a_write_to_another_key():
     with pytest.raises(RuntimeError, match="does not own"):
         pipeline.runtime._run(stage, [misrouted])
     assert pipeline.view.events == {}
+
+
+@pytest.mark.parametrize("arrives", [True, False])
+def test_a_reflection_waits_behind_its_memory_job_and_ends_if_that_is_lost(tmp_path, arrives):
+    lm, backend, _ = scripted(tmp_path)
+    pipeline = Driver(shelf(), lm=lm, method=method_named("tidemem", ("calls_per_event=1",)))
+    effects = observed(pipeline, event("ann", "tea0", 0))
+    pipeline.worker.apply(effects.writes)
+    causes = sent(effects, Topic.REFLECTIONS)
+    jobs = sent(effects, Topic.MEMORY_JOBS) if arrives else []
+    for _ in range(4):  # as on Kafka, where reflections do not wait for the memory jobs
+        reflected = reflect(causes, pipeline.worker)
+        remembered = remember(jobs + sent(reflected, Topic.MEMORY_JOBS), pipeline.worker)
+        pipeline.worker.apply(remembered.writes)
+        causes = sent(reflected, Topic.REFLECTIONS) + sent(remembered, Topic.REFLECTIONS)
+        jobs = sent(remembered, Topic.MEMORY_JOBS)
+    assert (causes, jobs, len(backend.calls)) == ([], [], int(arrives))

@@ -1,6 +1,7 @@
 """What the topology promises, embedded, under a broker's worst habits, and on Kafka."""
 
 import random
+import time
 
 import msgspec
 import pytest
@@ -133,6 +134,14 @@ def test_an_older_item_record_does_not_replace_a_newer(pipeline):
     pipeline.publish(Topic.ITEMS, {"item_id": "x", "title": "new", "updated_at": 20})
     pipeline.publish(Topic.ITEMS, {"item_id": "x", "title": "old", "updated_at": 10})
     assert pipeline.view.catalogue.item("x").title == "new"
+
+
+def test_an_item_that_is_dated_in_the_future_can_be_withdrawn(pipeline):
+    for ahead, available in ((1e9, True), (1800, True), (30, False)):
+        now = time.time()
+        item = {"item_id": "x", "available": available, "updated_at": now + ahead}
+        pipeline.publish(Topic.ITEMS, Envelope(msgspec.json.encode(item), received_at=now))
+    assert not pipeline.view.catalogue.item("x").available
 
 
 def test_bad_records_are_dead_lettered_and_the_rest_flow_on(pipeline):

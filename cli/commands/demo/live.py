@@ -37,7 +37,9 @@ def show_live(log: Path, items: Path, arguments: Namespace) -> None:
         with progress_bar() as progress:
             progress("Embedding items", None)
             item_vectors(dataset.items, encoder)  # once here, for every worker's cache
-            deployment = private_deployment(arguments, settings, encoder.dimension, progress)
+            deployment = private_deployment(
+                arguments, settings, encoder.dimension, progress=progress
+            )
             runtime = running.enter_context(deployment)
         events = counted(dataset.summary.events, "event")
         show(

@@ -8,6 +8,7 @@ from msgspec import Struct
 from tidemem.cli.display.terminal import counted, moment, plain, progress_bar, show, show_json, warn
 from tidemem.cli.resources.cluster import with_cluster
 from tidemem.inference.cache import cache_folder
+from tidemem.replay.readers.rejects import forget_rejects
 from tidemem.replay.runs.forget import forget_in_run
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.tables import Forgotten, Removed
@@ -48,6 +49,7 @@ def _live(arguments: Namespace, tell: Callable[[str], object]) -> Report:
     async def forget(cluster: Cluster) -> Report:
         if (done := await forget_live(cluster, arguments.user, arguments.until, tell)) is None:
             raise _unknown("the live memory", arguments.user)
+        forget_rejects(cache_folder())  # `publish` writes them
         if not await has_compaction_deadline(cluster):
             advice = (
                 f"the broker may keep the erased rows of {cluster.name(CHANGELOG)} indefinitely; "
@@ -92,7 +94,11 @@ def _lines(report: Report, *, is_live: bool) -> Iterator[str]:
         if count:
             yield f"  {counted(count, noun)} {fate}"
     if is_live:
-        yield "Each worker clears its own reply cache; a stopped one, when it next starts."
-        yield "What remains: the ranker's weights, and Kafka's copies until compaction or expiry."
+        yield "Subscribers are told. Each worker clears its own cache; a stopped one, at its start."
+        yield (
+            "On topics that tidemem made, the broker's copies go within three hours from internal "
+            "ones, four days from the changelog, and eight days from outputs."
+        )
+        yield "What remains: the ranker's weights."
     else:
         yield "What remains: the log itself, the ranker's weights, and totals in run.json."

@@ -81,8 +81,8 @@ def replay_as_flagged(arguments: Namespace, options: Options) -> Replay | None:
         raise InputError("--resume finishes a replay that had --out RUN, and no --kafka")
     if arguments.kafka is not None:
         methods = options.methods()
-        if arguments.lm or not methods:
-            raise InputError("--kafka replays the tidemem system, with no --lm; drop one of them")
+        if not methods:
+            raise InputError("--kafka replays a memory, and --systems names none; add tidemem")
         if len(methods) > 1 and arguments.prefix is not None:
             raise InputError("--prefix keeps the topics of one memory; name one in --systems")
         with_cluster(arguments, Cluster.refresh)  # a wrong address is told before a log is read

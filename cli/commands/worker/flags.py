@@ -1,6 +1,6 @@
 """The flags of `tidemem worker`."""
 
-from argparse import ArgumentParser
+from argparse import SUPPRESS, ArgumentParser
 from pathlib import Path
 
 from tidemem.cli.flags import kafka, live
@@ -34,3 +34,4 @@ def add_flags(command: ArgumentParser) -> None:
         default=10.0,
         help="the silence after which a worker's partitions go to others (default: 10)",
     )
+    add("--replay-terms", type=Path, help=SUPPRESS)

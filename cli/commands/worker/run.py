@@ -15,6 +15,7 @@ from tidemem.cli.commands.worker.logs import log_to_stderr
 from tidemem.cli.commands.worker.process import limit_the_drain, stop_event, tuned
 from tidemem.cli.resources.cluster import connection_of
 from tidemem.cli.resources.models import models_of
+from tidemem.cli.resources.replay_terms import read_terms, report_spend
 from tidemem.cli.resources.settings import changes_of, revised
 from tidemem.inference.account import Account
 from tidemem.inference.cache import CachedEncoder, cache_folder
@@ -75,7 +76,11 @@ async def _work(
         if settings.recommend_after_events and not await holds_memory(cluster):
             await asyncio.to_thread(encoder.encode, [""])  # a new memory will need it at once
         account = Account(arguments.budget, charges_cached=False, keeps_work=True)
-        tools = Tools(cached, encoder, ExtractiveWriter(), lms, account, cache)
+        if terms := arguments.replay_terms and read_terms(arguments.replay_terms):
+            account = Account(terms.budget)
+            terms.take_up(lms)
+        reflects_on = terms.reflects_on if terms else None
+        tools = Tools(cached, encoder, ExtractiveWriter(), lms, account, cache, reflects_on)
         log.info(
             "Topics %s*, %d partitions; %s method, %s encoder, %s rules, language model: %s",
             *(connection.prefix, manifest.partitions, settings.method.name, encoder.name),
@@ -88,10 +93,10 @@ async def _work(
             open_sender(cluster) as sender,
             AsyncExitStack() as more,
         ):
-            if lms.memory:
-                if arguments.budget != Budget():
-                    ledger = open_ledger(cluster, arguments.replicas)
-                    account.ledger = await more.enter_async_context(ledger)
+            if lms.memory and account.budget != Budget():
+                ledger = open_ledger(cluster, arguments.replicas)
+                account.ledger = await more.enter_async_context(ledger)
+            if lms.memory and not terms:
                 asked = (lms, [settings.method], settings, account, arguments.lm_scoring)
                 await begin_checking(lms, account, partial(check_models, *asked))
             node = KafkaNode(
@@ -105,6 +110,8 @@ async def _work(
             )
             async with serving_node(node, CONSOLE, listener, connection.config.http_token):
                 await node.run(stop)
+        if terms:
+            report_spend(arguments.replay_terms, account)
     await limit
 
 

@@ -3,12 +3,14 @@
 import json
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
 import msgspec
 import pytest
 from aiokafka.admin import NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from builders import START, event, shelf
 from live import PATIENCE_SECONDS, eventually
 from msgspec.structs import replace
@@ -20,7 +22,7 @@ from tidemem.streams.kafka.codec import decode_write
 from tidemem.streams.kafka.leftovers import close_segments
 from tidemem.streams.kafka.manifest import FORMAT_VERSION, Manifest, read_manifest, write_manifest
 from tidemem.streams.kafka.sender import open_sender
-from tidemem.streams.kafka.topics import ALL, CHANGELOG, ensure_topics
+from tidemem.streams.kafka.topics import ALL, CHANGELOG, INTERNAL, ensure_topics
 from tidemem.streams.stage import Topic
 from tidemem.streams.topology import TOPOLOGY
 
@@ -28,6 +30,7 @@ pytestmark = pytest.mark.slow
 
 STORED = Path(__file__).parent / "stored"
 PARTITIONS = 2
+HOURLY = {"segment.ms": "500", "retention.ms": "-1", "max.message.bytes": "8000000"}
 CLEARED = "Cleared this worker's indexes and reply cache"
 
 
@@ -54,7 +57,7 @@ async def an_hour_passes(cluster):
         await close_segments(cluster, sender)
 
 
-async def deliver_everything_again(cluster):
+async def staged_records(cluster):
     spans = {}
     for stage in TOPOLOGY:
         spans |= await cluster.spans(stage.source)
@@ -62,6 +65,10 @@ async def deliver_everything_again(cluster):
     async for record in cluster.read(spans):
         tp = next(tp for tp in spans if tp == (record.topic, record.partition))
         parcel.setdefault(tp, []).append([(record.key, record.value)])
+    return parcel
+
+
+async def deliver(cluster, parcel):
     async with open_sender(cluster) as sender:
         await sender.deliver(parcel)
 
@@ -87,6 +94,7 @@ def test_a_planted_word_goes_for_good_though_its_worker_is_killed(
         first.process.kill()
         stack.start(*flags, data=first.data)
 
+    everything = stack.run(staged_records(stack.cluster))
     stall.touch()
     restart = threading.Thread(target=kill_and_restart)
     restart.start()
@@ -100,9 +108,10 @@ def test_a_planted_word_goes_for_good_though_its_worker_is_killed(
     assert traces(bytes_under(second.data)) == set()
     eventually(lambda: ends_with_empty_tombstones(stack))
 
-    stack.runtime.take(Topic.RECOMMENDATIONS)
+    last = [a for a in stack.runtime.take(Topic.RECOMMENDATIONS) if a.user_id == USER][-1]
+    assert (last.forgotten, last.items) == (True, ())
     lm_server.calls.clear()
-    stack.run(deliver_everything_again(stack.cluster))
+    stack.run(deliver(stack.cluster, everything))
     stack.produce(Topic.REQUESTS, [{"request_id": "r", "user_id": "cat"}])
     stack.runtime.drain()
     later = [
@@ -119,6 +128,32 @@ def test_a_planted_word_goes_for_good_though_its_worker_is_killed(
             break
     assert stored(stack) == set()
     assert json.loads(tidemem("forget", *stack.flags, USER, "--json")[1])["already_forgotten"]
+
+
+def test_a_users_words_leave_the_brokers_disk_though_the_model_is_down(
+    stack, lm_server, tidemem, broker_folder
+):
+    def on_disk():
+        topics = (broker_folder.glob(f"kafka/{stack.prefix}{topic}-?/*.log") for topic in INTERNAL)
+        with suppress(FileNotFoundError):  # deleted meanwhile
+            return {p.parent.name for paths in topics for p in paths if traces(p.read_bytes())}
+        return on_disk()
+
+    if not (broker_folder / "kafka").exists():
+        pytest.skip("TIDEMEM_TEST_KAFKA is set, and TIDEMEM_TEST_KAFKA_DIR is not")
+    lm_server.down = True
+    stack.run(ensure_topics(stack.cluster, partitions=1))
+    hourly = [ConfigResource(ConfigResourceType.TOPIC, stack.prefix + t, HOURLY) for t in INTERNAL]
+    stack.run(stack.cluster.admin.alter_configs(hourly))
+    stack.start("--lm", lm_server.url, "--method=memrec", AN_HOUR="0.5").ready()
+    stack.send([*THEIRS, event("ann", "tea0", 0)])
+    stack.produce(Topic.PREFERENCES, [{"user_id": USER, "timestamp": START + 9**7, "text": WORD}])
+    eventually(lambda: any("reflections" in name for name in on_disk()))
+    assert tidemem("forget", *stack.flags, USER)[0] == 0
+    assert stack.workers[0].get(f"/users/{USER}/memory").status == 404
+    eventually(lambda: not on_disk())
+    waiting = stack.run(staged_records(stack.cluster))[stack.prefix + Topic.REFLECTIONS, 0]
+    assert {key for ((key, _),) in waiting} == {b"ann"}
 
 
 def test_a_released_changelog_is_migrated_and_forgets_while_its_model_hangs(
