@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +19,7 @@ from tidemem.state.vectors import Floats, check_dimension
 from tidemem.state.view import View
 
 _THREADS = 32  # more than the stages, the replica and HTTP can occupy
+_HANDOVER_SECONDS = 1e-4  # a lock is not fair: its last holder would take it straight back
 
 _T = TypeVar("_T")
 
@@ -55,6 +57,11 @@ class SharedView:
             self._turn.acquire()
             self._away[era] -= 1
         self.require_era(era)
+
+    def give_way(self) -> None:
+        """Let work that waits for the view have a turn."""
+        with self.released():
+            time.sleep(_HANDOVER_SECONDS)
 
     def require_era(self, era: int) -> None:
         if self.view.forgotten.era != era:

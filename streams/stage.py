@@ -99,6 +99,9 @@ class Stage:
     overlap: int = 1  # batches under way at once; more keep a model busy, if no table is written
     lingers: bool = False  # off the fast path, so it may wait for a fuller batch
     after: Topic | None = None  # what it sent there should be done with before it runs again
+    # On Kafka, that topic's stage runs within this one's batch, which saves a trip to the broker.
+    # It must have the same keys, and write no table.
+    includes: Topic | None = None
     slow: bool = False  # it waits for a model or other stages, so a rebalance does not wait for it
     pauses: bool = False  # during an erasure, when it could only requeue its records
     # Run in its place on what an erasure finds waiting for a model that is down.

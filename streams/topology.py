@@ -35,7 +35,9 @@ TOPOLOGY = (
     # -> interactions-by-user, dead-letters
     Stage(Topic.INTERACTIONS, Envelope, validate_interactions),
     # -> queries, examples, memory-jobs, reflections
-    Stage(Topic.INTERACTIONS_BY_USER, Interaction, observe, (Table.EVENTS,)),
+    Stage(
+        Topic.INTERACTIONS_BY_USER, Interaction, observe, (Table.EVENTS,), includes=Topic.QUERIES
+    ),
     # -> queries, dead-letters
     Stage(Topic.REQUESTS, Envelope, validate_requests),
     # -> said, dead-letters

@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -30,7 +30,7 @@ from tidemem.streams.kafka.trimming import trim
 from tidemem.streams.shared_view import OvertakenError
 from tidemem.streams.stage import Send, Stage, Topic, Worker
 from tidemem.streams.stages.validate import dead_letter
-from tidemem.streams.topology import TOPOLOGY
+from tidemem.streams.topology import STAGE_OF, TOPOLOGY
 
 _TRIM_SECONDS = 300.0
 _SIFT_AGAIN_SECONDS = 4000.0  # when the segment that the first sifting wrote to has closed
@@ -216,9 +216,20 @@ class Agents:
         effects = stage.run(batch, self._worker)
         if effects.writes:
             stage.check_ownership({record.key.decode() for record in records}, effects.writes)
-        sends = [self._deliverable(sent) for sent in effects.sends]
+        sends = effects.sends
+        if stage.includes:
+            batch = [sent.record for sent in sends if sent.topic == stage.includes]
+            sends = [sent for sent in sends if sent.topic != stage.includes]
+            sends += self._run_included(STAGE_OF[stage.includes], batch)
+        sends = [self._deliverable(sent) for sent in sends]
         self._metrics.observe_sends(batch, sends)
         return self._sender.parcel_of_sends(sends), self._sender.parcel_of_writes(effects.writes)
+
+    def _run_included(self, stage: Stage, records: Sequence[object]) -> Iterator[Send]:
+        for first in range(0, len(records), stage.batch):
+            if first:
+                self._replica.shared.give_way()
+            yield from stage.run(records[first : first + stage.batch], self._worker).sends
 
     def _deliverable(self, sent: Send) -> Send:
         if sent.topic == Topic.RECOMMENDATIONS:

@@ -81,7 +81,7 @@ def test_workers_that_froze_as_they_wrote_change_nothing_when_they_wake(stack, t
     with_notes = stack.start(FREEZE="memory-jobs:changelog")
     stack.send(early)
     with_notes.frozen()
-    with_list = stack.start(FREEZE="queries:recommendations")
+    with_list = stack.start(FREEZE="interactions-by-user:recommendations")
     stack.send(late)
     with_list.frozen()
     stack.start()
@@ -180,6 +180,7 @@ def test_a_stalled_writer_makes_memory_stale_and_delays_nothing_else(stack, tmp_
             return any(trigger.endswith(f"@{newest}") for trigger in triggers)
 
         eventually(answered)
+    assert not any(stack.run(stack.cluster.spans(Topic.QUERIES)).values())  # answered in place
     status = stack.run(read_status(stack.cluster))
     assert status.memory_backlog > len(stack.sent) / 2
     assert eventually(lambda: worker.metric("memory_staleness_seconds")) > 0
