@@ -54,6 +54,21 @@ def test_a_full_disk_leaves_the_earlier_run_and_nothing_half_written(replay, tmp
     assert "No space left" in err
 
 
+@pytest.mark.parametrize("command", [["replay"], ["drift", "--scenario=none"]])
+def test_the_scores_are_printed_when_saving_fails(tidemem, tmp_path, monkeypatch, command):
+    def full(*given, **named):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    rows = [event(f"u{user}", f"i{day}", day) for user in range(4) for day in range(10)]
+    words = *command, write_rows(tmp_path / "log", rows), "--systems=popularity"
+    expected = json.loads(tidemem(*words, "--json")[1])["systems"]
+    monkeypatch.setattr("tidemem.replay.runs.run_folder.pq.write_table", full)
+    code, out, err = tidemem(*words, "--out", tmp_path / "run")
+    assert (code, "popularity" in out, "Saved" in out, "No space" in err) == (2, True, False, True)
+    code, out, _ = tidemem(*words, "--out", tmp_path / "run", "--json")
+    assert (code, json.loads(out)["systems"]) == (2, expected)
+
+
 @pytest.mark.parametrize(
     ("manifest", "cause"),
     [

@@ -41,12 +41,12 @@ def run(arguments: Namespace) -> None:
             lambda progress: open_dataset(log, items, progress=progress),
             Options(),
             Settings(),
+            show_results,
             folder,
             arguments.replace,
         )
         write_report([folder], report := _report_path(), [SHOWCASE_USER], SAMPLED_USERS)
     assert done.view is not None
-    show_results(done.results)
     show("")
     show_explanation(explain(SHOWCASE_USER, _EXPLAINED_ITEMS, done.view, done.settings))
     if arguments.out:

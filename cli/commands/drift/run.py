@@ -9,6 +9,7 @@ from tidemem.cli.display.lm_results import show_lm_results
 from tidemem.cli.display.results import authorship
 from tidemem.cli.display.terminal import show, show_json
 from tidemem.replay.drift.scenarios import load_scenario
+from tidemem.replay.evaluation.results import Results
 
 
 def run(arguments: Namespace) -> None:
@@ -16,15 +17,14 @@ def run(arguments: Namespace) -> None:
         follow(arguments, load_scenario(arguments.scenario))
         return
     options = options_of(arguments, load_scenario(arguments.scenario))
-    if (done := replay_as_flagged(arguments, options)) is None:
-        return
-    results, drift = done.results, done.results.drift
-    if arguments.json:
-        show_json(results)
-        return
-    assert drift is not None
-    show(*drift_report(drift, results.candidates))
+    done = replay_as_flagged(arguments, options, show_json if arguments.json else _show)
+    if done and not arguments.json:
+        show_ending(done, arguments.out)
+
+
+def _show(results: Results) -> None:
+    assert results.drift is not None
+    show(*drift_report(results.drift, results.candidates))
     if results.memory:
         show(authorship(results.memory.writer))
     show_lm_results(results)
-    show_ending(done, arguments.out)

@@ -1,6 +1,7 @@
 """Runs `tidemem paper`."""
 
 from argparse import Namespace
+from functools import partial
 
 import msgspec
 from rich import box
@@ -9,13 +10,18 @@ from rich.table import Table
 from tidemem.cli.commands.replay.run import options_of, replay_as_flagged
 from tidemem.cli.display.results import share, show_results, show_slices
 from tidemem.cli.display.terminal import plain, show, show_json
+from tidemem.replay.evaluation.options import Options
+from tidemem.replay.evaluation.results import Results
 from tidemem.replay.papers.published import differences, published
 
 
 def run(arguments: Namespace) -> None:
-    if (done := replay_as_flagged(arguments, options_of(arguments))) is None:
-        return
-    paper, results = published(arguments.paper), done.results
+    options = options_of(arguments)
+    replay_as_flagged(arguments, options, partial(_show, arguments, options))
+
+
+def _show(arguments: Namespace, options: Options, results: Results) -> None:
+    paper = published(arguments.paper)
     remarks = differences(paper, results)
     if arguments.json:
         show_json(msgspec.structs.asdict(results) | {"published": paper, "differences": remarks})
@@ -25,7 +31,7 @@ def run(arguments: Namespace) -> None:
         show_slices(results)
     columns = ("method", "data", *map(str.upper, paper.metrics))
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for name in done.options.methods() if results.scored else ():
+    for name in options.methods() if results.scored else ():
         figures = (share(results.systems[name][metric]) for metric in paper.metrics)
         table.add_row(name, "this log", *figures, style="bold")
     for method, by_data in paper.figures.items():

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from tidemem.inference.models import Models
 from tidemem.operators.lm.known_answers import check_models
 from tidemem.replay.drift.scenarios import Scenario
 from tidemem.replay.evaluation.options import Options
+from tidemem.replay.evaluation.results import Results
 from tidemem.replay.papers.estimate import estimate
 from tidemem.replay.papers.instructions import read_instructions
 from tidemem.replay.progress import Progress
@@ -36,13 +37,10 @@ from tidemem.streams.kafka.cluster import Cluster
 
 
 def run(arguments: Namespace) -> None:
-    if (done := replay_as_flagged(arguments, options_of(arguments))) is None:
-        return
-    if arguments.json:
-        show_json(done.results)
-        return
-    show_results(done.results)
-    show_ending(done, arguments.out)
+    tell = show_json if arguments.json else show_results
+    done = replay_as_flagged(arguments, options_of(arguments), tell)
+    if done and not arguments.json:
+        show_ending(done, arguments.out)
 
 
 def show_ending(done: Replay, out: Path | None) -> None:
@@ -68,7 +66,9 @@ def options_of(arguments: Namespace, scenario: Scenario | None = None) -> Option
     return Options(**{name: flags[name] for name in Options.__struct_fields__ if name in flags})
 
 
-def replay_as_flagged(arguments: Namespace, options: Options) -> Replay | None:
+def replay_as_flagged(
+    arguments: Namespace, options: Options, tell: Callable[[Results], None]
+) -> Replay | None:
     """None after a dry run, which prints its own result."""
     changes, prompts = changes_of(arguments), load_prompts(arguments.prompts)
     if changes.preset and changes.preset not in options.systems:
@@ -87,17 +87,21 @@ def replay_as_flagged(arguments: Namespace, options: Options) -> Replay | None:
             raise InputError("--prefix keeps the topics of one memory; name one in --systems")
         with_cluster(arguments, Cluster.refresh)  # a wrong address is told before a log is read
     open_log = partial(dataset_of, arguments, only_logged_items=options.only_logged_items)
-    return replay_files(open_log, options, settings, arguments.out, arguments.replace, arguments)
+    return replay_files(
+        open_log, options, settings, tell, arguments.out, arguments.replace, arguments
+    )
 
 
 def replay_files(
     open_log: Callable[[Progress], AbstractContextManager[Dataset]],
     options: Options,
     settings: Settings,
+    tell: Callable[[Results], None],
     out: Path | None,
     replace: bool,
     flags: Namespace | None = None,
 ) -> Replay:
+    """`tell` gets the results once the run is saved, and also if saving it fails."""
     if out:
         check_destination(out, replace=replace)
     models = models_of(flags, cache_folder()) if flags else Models()
@@ -107,6 +111,7 @@ def replay_files(
     instructions = read_instructions(getattr(flags, "instructions", None))
     encoder = CachedEncoder(SentenceEncoder(settings.encoder), cache_folder())
     with (
+        ExitStack() as ending,
         progress_bar() as progress,
         open_log(progress) as dataset,
     ):
@@ -125,10 +130,11 @@ def replay_files(
         with _resumable(checkpoints):
             given = (dataset, options, settings, encoder, progress)
             done = replay(*given, deploy, models, instructions, checkpoints, verdict=verdict)
+            ending.callback(tell, done.results)
+            ending.callback(warn, [text for text in done.results.warnings if text not in told])
             if out:
                 progress("Saving the run", None)
                 save_run(out, done, dataset, replace=replace)
-    warn(warning for warning in done.results.warnings if warning not in told)
     return done
 
 
