@@ -14,6 +14,7 @@ from pathlib import Path
 LOGS = {"Beauty": "beauty-2014", "Yelp": "yelp-2019"}
 SCENARIOS = ("abrupt", "gradual", "recurring", "excursion", "noise", "none")
 BASELINES = ("popularity", "trending", "item-knn", "recent", "star")
+FINDINGS = {"too_few": "-", "no_clear_drop": "no clear drop", "not_recovered": "not seen"}
 KEPT = Path("runs/benchmarks")
 
 
@@ -29,6 +30,8 @@ def experiment(log, scenario):
 
 
 def figure(estimate, form=".3f", interval=False):
+    if estimate["value"] is None:
+        return "-"
     value, low, high = (
         "none" if number is None else format(number, form).replace("0.", ".", form[-2] == "3")
         for number in (estimate["value"], *estimate["ci95"])
@@ -40,8 +43,8 @@ def recovery(system):
     return (
         figure(system["accuracy"]["changed"], interval=True),
         figure(system["accuracy"]["control"]),
-        figure(system["drop"], ".0%"),
-        figure(system["events_to_recover"], ".0f"),
+        figure(system["drop"], ".0%", interval=True),
+        FINDINGS.get(system["finding"]) or figure(system["events_to_recover"], ".0f", True),
         figure(system["settled"]["ratio"], ".0%", interval=True),
         " / ".join(figure(system["kept"][group], ".0%") for group in ("changed", "control")),
     )

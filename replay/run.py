@@ -1,7 +1,7 @@
 """One replay, from a dataset to its results."""
 
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from tidemem.inference.encoder import Encoder, item_vectors
 from tidemem.inference.models import Models
 from tidemem.operators.lm.known_answers import Verdict
 from tidemem.replay.drift.measure import measure
-from tidemem.replay.drift.planting import plant
+from tidemem.replay.drift.planting import Subject, plant
 from tidemem.replay.evaluation.baselines import READ_TEXT
 from tidemem.replay.evaluation.entrants import Entrants, Spending
 from tidemem.replay.evaluation.evaluate import Outcome, evaluate
@@ -51,6 +51,7 @@ class Replay:
     options: Options
     settings: Settings
     view: View | None  # tidemem's or, without it, that of the first method
+    subjects: Mapping[str, Subject] | None  # of a drift experiment, by user
 
 
 def replay(
@@ -166,9 +167,11 @@ def replay(
         simulation=simulation,
         judged=judged,
         slices=slices(outcome.traits, outcome.ranks, users, seed),
-        drift=measure(planting, outcome, tops, alarms, seed) if planting else None,
+        drift=measure(planting, outcome, tops, alarms) if planting else None,
     )
-    return Replay(results, outcome, options, settings, view)
+    return Replay(
+        results, outcome, options, settings, view, planting.subjects if planting else None
+    )
 
 
 def _drive(

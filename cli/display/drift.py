@@ -8,7 +8,9 @@ from rich.table import Table
 from rich.text import Text
 
 from tidemem.cli.display.terminal import counted, day, plain
+from tidemem.replay.drift.estimates import FEWEST_HITS
 from tidemem.replay.drift.results import Detection, DriftResults, Estimate, Recovery
+from tidemem.replay.evaluation.intervals import FEWEST_USERS
 
 _RATE = "{:.3f}"
 
@@ -46,25 +48,40 @@ def _systems(drift: DriftResults) -> Iterator[RenderableType]:
             _recovery(system),
             "/".join(_figure(group.value, "{:.0%}") for group in (kept.changed, kept.control)),
         )
-    steps = next(iter(drift.systems.values())).curve
-    curves = _table("system", *(str(step.since) for step in steps[:-1]), f"{steps[-1].since}+")
-    for name, system in drift.systems.items():
-        curves.add_row(name, *(_figure(s.accuracy.ratio.value, "{:.0%}") for s in system.curve))
-    curves.add_row("events", *(f"{step.changed_events:,}" for step in steps), style="dim")
-    yield from ("", plain("HR@10 after the change", "bold"), summary)
-    yield from (
-        plain(
-            f"Recovery: the events it takes to regain {drift.scenario.recovered_at:.0%} "
-            "of the controls' HR@10, and keep it.",
-            "dim",
-        ),
-        plain(
-            "Old taste: its share of the top ten from the third event on, and the controls'.", "dim"
-        ),
-        plain("Brackets: 95% intervals. A dash: too few hits to tell.", "dim"),
+    key = (
+        "Drop: the share of the controls' HR@10 that is lost as the change arrives.",
+        f"Recovery: the events it takes to regain {drift.scenario.recovered_at:.0%} of the "
+        "controls' HR@10, and keep it.",
+        "Old taste: its share of the top ten from the third event on, and the controls'.",
+        "Brackets: 95% intervals. A dash: too few users or hits to tell.",
     )
-    yield plain("")
-    yield from (plain("As a share of the controls', by events since the change", "bold"), curves)
+    yield from ("", plain("HR@10 after the change", "bold"), summary)
+    yield from (plain(line, "dim") for line in key)
+    yield from ("", *_curves(drift))
+
+
+def _curves(drift: DriftResults) -> Iterator[RenderableType]:
+    ratios = {name: [s.accuracy.ratio for s in own.curve] for name, own in drift.systems.items()}
+    if all(ratio.value is None for own in ratios.values() for ratio in own):
+        yield plain(
+            f"No step can be set against the controls: that takes {FEWEST_USERS} users and about "
+            f"{FEWEST_HITS} hits in each group. Use a larger log, or an earlier --change-at."
+        )
+        return
+    steps = next(iter(drift.systems.values())).curve
+    table = _table("system", *(str(step.since) for step in steps[:-1]), f"{steps[-1].since}+")
+    table.collapse_padding = True
+    for name, own in ratios.items():
+        table.add_row(name, *map(_ratio, own))
+    table.add_row("events", *(f"{step.changed_events:,}" for step in steps), style="dim")
+    yield plain("As a share of the controls', by events since the change", "bold")
+    yield from (table, plain("* marks a share whose interval excludes 100%.", "dim"))
+
+
+def _ratio(ratio: Estimate) -> Text:
+    low, high = ratio.ci95
+    is_clear = low is not None and high is not None and not low <= 1 <= high
+    return Text(_figure(ratio.value, "{:.0%}") + "*" * is_clear, "" if is_clear else "dim")
 
 
 def _detector(detector: Detection) -> Iterator[RenderableType]:
@@ -77,13 +94,21 @@ def _detector(detector: Detection) -> Iterator[RenderableType]:
         ("false alarms per 100 events", detector.false_alarms_per_100_events, "{:.2f}"),
     ):
         table.add_row(label, _with_interval(estimate, form))
-    yield from ("", plain("The drift detector", "bold"), table, "")
+    yield from ("", plain("The drift detector", "bold"), table)
+    if detector.delay_events.value is None:
+        yield plain(f"Precision and delay take {FEWEST_USERS} users with an alarm.", "dim")
+    yield ""
 
 
 def _recovery(system: Recovery) -> Text:
-    if system.drop.value is None:
-        return Text("-")
-    return _with_interval(system.events_to_recover, "{:.0f}", "none")
+    match system.finding:
+        case "recovered":
+            return _with_interval(system.events_to_recover, "{:.0f}", "none")
+        case "not_recovered":
+            return Text("not seen")
+        case "no_clear_drop":
+            return Text("no clear drop")
+    return Text("-")
 
 
 def _table(*columns: str) -> Table:

@@ -124,7 +124,7 @@ class Cohorts:
         planting = Planting(
             self.scenario, self.change_at, subjects, frozenset(), planted, self._tastes
         )
-        return measure(planting, outcome, tops, alarms, self._seed)
+        return measure(planting, outcome, tops, alarms)
 
     def _is_away(self, user_id: str, subject: Subject) -> bool:
         """Under `recurring`, a pair returns once both have had their events away."""

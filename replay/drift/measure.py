@@ -1,15 +1,13 @@
-"""From ranks and alarms to recovery curves and a detector's scores.
-
-Every figure is computed on the log, and then on each resample of it. A swap ties two users
-together, so pairs are resampled, and the same ones for every system.
-"""
+"""From ranks and alarms to recovery curves and a detector's scores."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tidemem.replay.drift.estimates import Share, contrast, estimate, mean
 from tidemem.replay.drift.planting import Planting
+from tidemem.replay.drift.recovery import drop_of, drop_steps, recovery_of
 from tidemem.replay.drift.results import (
     Contrast,
     Detection,
@@ -19,29 +17,37 @@ from tidemem.replay.drift.results import (
     Step,
 )
 from tidemem.replay.evaluation.evaluate import Outcome
-from tidemem.replay.evaluation.metrics import METRICS, gains, resamples
+from tidemem.replay.evaluation.intervals import Values
+from tidemem.replay.evaluation.metrics import METRICS, gains
 from tidemem.replay.readers.dataset import plain_seconds
 from tidemem.schemas.tables import Event, Key
 from tidemem.schemas.wire import Drift
 
 STEPS = 9
-_SETTLED_FROM = 3
-_FEWEST_HITS = 20  # by the controls at a step, below which a ratio is mostly chance
-
-Draws = NDArray[np.float64]  # along the first axis: the log itself, then each resample
+_SETTLED = slice(3, None)
+_ALL = slice(None)
 
 
-class _Groups:
-    def __init__(self, planting: Planting, seed: int) -> None:
-        changed = {subject.pair: subject.changed for subject in planting.subjects.values()}
-        self.pairs = len(changed)
-        self.changed = np.array([changed[pair] for pair in range(self.pairs)])
-        self._times = np.vstack((np.ones(self.pairs), *resamples(self.pairs, seed)))
+class _Pairs:
+    """Sums kept by pair, by its two users, and by step."""
 
-    def sums(self, by_pair: NDArray[np.float64]) -> Draws:
-        """The second axis has the changed group, then the controls."""
-        groups = (self.changed, ~self.changed)
-        return np.stack([self._times[:, group] @ by_pair[group] for group in groups], axis=1)
+    def __init__(self, planting: Planting, events: Sequence[Event]) -> None:
+        subjects = planting.subjects
+        changed = {subject.pair: subject.changed for subject in subjects.values()}
+        self.changed = np.array([changed[pair] for pair in range(len(changed))])
+        self.seats = {user: 2 * s.pair + (user > s.partner) for user, s in subjects.items()}
+        steps = (min(subjects[e.user_id].events_before(e.timestamp), STEPS - 1) for e in events)
+        cells = [self.seats[e.user_id] * STEPS + at for e, at in zip(events, steps, strict=True)]
+        self._cells = np.array(cells, np.int64)
+        self.events = self.sums(np.ones(len(cells)))
+
+    def sums(self, by_event: Values) -> Values:
+        totals = np.bincount(self._cells, by_event, len(self.changed) * 2 * STEPS)
+        return totals.astype(np.float64).reshape(-1, 2, STEPS)
+
+    def contrast(self, hits: Values, counts: Values, steps: slice) -> Contrast:
+        hits, counts = hits[..., steps].sum(-1), counts[..., steps].sum(-1)
+        return contrast(*(Share.of(hits[g], counts[g]) for g in (self.changed, ~self.changed)))
 
 
 def measure(
@@ -49,46 +55,22 @@ def measure(
     outcome: Outcome,
     tops: Mapping[str, Mapping[Key, Sequence[str]]],
     alarms: Sequence[Drift] | None,
-    seed: int,
 ) -> DriftResults:
-    groups, subjects = (
-        _Groups(planting, seed),
-        [planting.subjects[e.user_id] for e in outcome.events],
-    )
-    cells = np.array(
-        [
-            subject.pair * STEPS + min(subject.events_before(event.timestamp), STEPS - 1)
-            for subject, event in zip(subjects, outcome.events, strict=True)
-        ],
-        np.int64,
-    )
-
-    def by_step(values: NDArray[np.float64]) -> Draws:
-        totals = np.bincount(cells, values, groups.pairs * STEPS).astype(np.float64)
-        return groups.sums(totals.reshape(-1, STEPS))
-
-    events = by_step(np.ones(len(cells)))
-    hits = {n: by_step(gains(r)[:, METRICS.index("hr@10")]) for n, r in outcome.ranks.items()}
-    leanings = _leanings(planting, outcome.events, tops)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        systems = {
-            name: _recovery(
-                *(own, next(iter(hits.values())), events),
-                *(by_step(leanings[name][0]), by_step(leanings[name][1])),
-                planting.scenario.recovered_at,
-            )
-            for name, own in hits.items()
-        }
-        detector = None if alarms is None else _detection(planting, alarms, groups)
-    changed = 2 * int(groups.changed.sum())
+    pairs, column = _Pairs(planting, outcome.events), METRICS.index("hr@10")
+    hits = {name: pairs.sums(gains(ranks)[:, column]) for name, ranks in outcome.ranks.items()}
+    leanings, first = _leanings(planting, outcome.events, tops), next(iter(hits.values()))
+    changed = 2 * int(pairs.changed.sum())
     return DriftResults(
         planting.scenario,
         plain_seconds(planting.change_at),
         changed_users=changed,
-        control_users=2 * groups.pairs - changed,
+        control_users=len(planting.subjects) - changed,
         planted_events=planting.planted_events,
-        systems=systems,
-        detector=detector,
+        systems={
+            name: _recovery(planting, pairs, own, first, leanings[name])
+            for name, own in hits.items()
+        },
+        detector=None if alarms is None else _detection(planting, alarms, pairs),
     )
 
 
@@ -108,83 +90,58 @@ def _leanings(
 
 
 def _recovery(
-    hits: Draws, first_hits: Draws, events: Draws, old: Draws, shown: Draws, recovered_at: float
+    planting: Planting, pairs: _Pairs, hits: Values, first_hits: Values, leanings: Values
 ) -> Recovery:
-    accuracy, kept = hits / events, old / shown
+    scenario, changed, events = planting.scenario, pairs.changed, pairs.events
+    old, shown = map(pairs.sums, leanings)
+
+    def accuracy(steps: slice) -> Contrast:
+        return pairs.contrast(hits, events, steps)
+
     curve = [
         Step(
             step,
-            int(events[0, 0, step]),
-            int(events[0, 1, step]),
-            _contrast(accuracy[..., step]),
-            _contrast(kept[..., step]),
+            int(events[changed, :, step].sum()),
+            int(events[~changed, :, step].sum()),
+            accuracy(slice(step, step + 1)),
+            pairs.contrast(old, shown, slice(step, step + 1)),
         )
         for step in range(STEPS)
     ]
-    steps = np.flatnonzero((hits[0, 1] >= _FEWEST_HITS) & (events[0, 0] > 0))
-    drop = needed = Estimate()
-    if len(steps):
-        ratios = np.nan_to_num(
-            accuracy[:, 0, steps] / accuracy[:, 1, steps], nan=np.inf, posinf=np.inf
-        )
-        drop = _estimate(np.maximum(1 - ratios.min(axis=1), 0))
-        needed = _estimate(_events_to_recover(hits, events, steps, recovered_at))
+    drop = drop_of(accuracy(drop_steps(scenario)).ratio)
+    onward = [accuracy(slice(step, None)).ratio for step in range(STEPS)]
+    finding, needed = recovery_of(
+        drop, [step.accuracy.ratio for step in curve], onward, scenario.recovered_at
+    )
+    behind = mean((first_hits - hits)[changed].sum(-1), events[changed].sum(-1))
     return Recovery(
         curve,
-        accuracy=_contrast(hits.sum(-1) / events.sum(-1)),
-        settled=_contrast(_settled(hits) / _settled(events)),
-        behind_first=_estimate((first_hits - hits)[:, 0].sum(-1) / events[:, 0].sum(-1)),
+        accuracy=accuracy(_ALL),
+        settled=accuracy(_SETTLED),
+        behind_first=Estimate(0, (0, 0)) if hits is first_hits else behind,
         drop=drop,
         events_to_recover=needed,
-        kept=_contrast(_settled(old) / _settled(shown)),
+        kept=pairs.contrast(old, shown, _SETTLED),
+        finding=finding,
     )
 
 
-def _settled(by_step: Draws) -> Draws:
-    return np.asarray(by_step[..., _SETTLED_FROM:].sum(-1))
-
-
-def _events_to_recover(hits: Draws, events: Draws, steps: NDArray[np.intp], least: float) -> Draws:
-    """One step can be up by chance, so the steps from it on must be too, taken together."""
-    later_hits, later_events = (part[..., ::-1].cumsum(-1)[..., ::-1] for part in (hits, events))
-    is_back = np.ones((len(hits), len(steps)), np.bool_)
-    for accuracy in (hits / events, later_hits / later_events):
-        is_back &= accuracy[:, 0, steps] >= least * accuracy[:, 1, steps]
-    return np.where(is_back.any(axis=1), steps[is_back.argmax(axis=1)], np.inf)
-
-
-def _detection(planting: Planting, alarms: Sequence[Drift], groups: _Groups) -> Detection:
+def _detection(planting: Planting, alarms: Sequence[Drift], pairs: _Pairs) -> Detection:
     times: dict[str, set[float]] = {}
     for alarm in alarms:
         if alarm.timestamp >= planting.change_at:
             times.setdefault(alarm.user_id, set()).add(alarm.timestamp)
-    by_pair = np.zeros((groups.pairs, 5))
+    by_user = np.zeros((5, len(planting.subjects)))
     for user, subject in planting.subjects.items():
         own = times.get(user, set())
         delay = sum(time <= min(own) for time in subject.times) if own else 0
-        by_pair[subject.pair] += (1, len(subject.times), bool(own), len(own), delay)
-    users, events, alarmed, raised, delays = np.moveaxis(groups.sums(by_pair), -1, 0)
+        by_user[:, pairs.seats[user]] = 1, len(subject.times), bool(own), len(own), delay
+    users, events, alarmed, raised, delays = by_user.reshape(5, -1, 2)
+    changed, control = pairs.changed, ~pairs.changed
     return Detection(
-        precision=_estimate(alarmed[:, 0] / alarmed.sum(axis=1)),
-        recall=_estimate(alarmed[:, 0] / users[:, 0]),
-        false_alarms=_estimate(alarmed[:, 1] / users[:, 1]),
-        false_alarms_per_100_events=_estimate(100 * raised[:, 1] / events[:, 1]),
-        delay_events=_estimate(delays[:, 0] / alarmed[:, 0]),
+        precision=estimate(Share.of(alarmed * changed[:, None], alarmed)),
+        recall=estimate(Share.of(alarmed[changed], users[changed])),
+        false_alarms=estimate(Share.of(alarmed[control], users[control])),
+        false_alarms_per_100_events=estimate(Share.of(raised[control], events[control]), 100),
+        delay_events=mean(delays[changed], alarmed[changed], least=0),
     )
-
-
-def _contrast(by_group: Draws) -> Contrast:
-    changed, control = by_group.T
-    return Contrast(*map(_estimate, (changed, control, changed - control, changed / control)))
-
-
-def _estimate(draws: Draws) -> Estimate:
-    resampled = np.sort(draws[1:][~np.isnan(draws[1:])])
-    if np.isnan(draws[0]) or not len(resampled):
-        return Estimate()
-    tail = int(0.025 * len(resampled))
-    value, low, high = (
-        float(figure) if np.isfinite(figure) else None
-        for figure in (draws[0], resampled[tail], resampled[-1 - tail])
-    )
-    return Estimate(value, (low, high))

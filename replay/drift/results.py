@@ -1,8 +1,12 @@
 """What a drift experiment reports. Accuracy is HR@10 throughout."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from tidemem.replay.drift.scenarios import Scenario
+
+Finding = Literal["too_few", "no_clear_drop", "recovered", "not_recovered"]
 
 
 class Estimate(Struct, frozen=True):
@@ -32,9 +36,10 @@ class Recovery(Struct, frozen=True):
     accuracy: Contrast  # over every scored event
     settled: Contrast  # from the third event after the change on
     behind_first: Estimate  # the first system's accuracy on the changed users, less this one's
-    drop: Estimate  # the share of the controls' accuracy that is lost at the lowest step
+    drop: Estimate  # the share of the controls' accuracy that is lost as the change arrives
     events_to_recover: Estimate  # a null value or bound: not within the curve
     kept: Contrast  # likewise from the third on
+    finding: Finding | None = None  # null in an earlier release's run
 
 
 class Detection(Struct, frozen=True):

@@ -1,12 +1,13 @@
 """Means over events, and how they move when whole users are resampled."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tidemem.replay.evaluation.intervals import Values, held_difference, held_share
 from tidemem.replay.evaluation.metrics import METRICS, resamples
 
 Scores = dict[str, Any]  # each metric and their `ci95`, as for a system in run.json
@@ -20,6 +21,8 @@ class Resampled:
     users: int
     means: NDArray[np.float64]  # by system and metric
     draws: NDArray[np.float64]  # by draw, system and metric
+    totals: NDArray[np.float64]  # by user, system and metric
+    counts: NDArray[np.float64]  # each user's events, as a column
 
     @classmethod
     def of(cls, gains: NDArray[np.float64], users: Sequence[str]) -> Self:
@@ -31,20 +34,25 @@ class Resampled:
         drawn = np.vstack([t @ totals / (t @ events)[:, None] for t in resamples(count, seed=0)])
         # Rounding in the product must not part two systems that rank alike.
         draws = drawn.round(12).reshape(-1, *gains.shape[1:])
-        return cls(len(users), count, gains.mean(axis=0), draws)
+        by_user, counts = totals.reshape(count, *gains.shape[1:]), events[:, None].astype(float)
+        return cls(len(users), count, gains.mean(axis=0), draws, by_user, counts)
 
     def scores(self, system: int) -> Scores:
-        return self._scores(self.means[system], self.draws[:, system])
+        return self._scores(lambda values: values[..., system, :], held_share)
 
     def difference(self, system: int, other: int) -> Scores:
-        draws = self.draws[:, system] - self.draws[:, other]
-        return self._scores(self.means[system] - self.means[other], draws)
+        return self._scores(
+            lambda values: values[..., system, :] - values[..., other, :], held_difference
+        )
 
-    def _scores(self, means: NDArray[np.float64], draws: NDArray[np.float64]) -> Scores:
+    def _scores(
+        self, figure: Callable[[Values], Values], held: Callable[[Values, Values, Values], Values]
+    ) -> Scores:
         """One user gives no interval."""
-        intervals = np.quantile(draws, (0.025, 0.975), axis=0).T.tolist()
+        resampled = np.quantile(figure(self.draws), (0.025, 0.975), axis=0)
+        intervals = held(resampled, figure(self.totals), self.counts).T.tolist()
         return {
-            **dict(zip(METRICS, means.tolist(), strict=True)),
+            **dict(zip(METRICS, figure(self.means).tolist(), strict=True)),
             "ci95": dict(zip(METRICS, intervals, strict=True))
             if self.users > 1
             else dict.fromkeys(METRICS),

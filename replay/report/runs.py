@@ -14,8 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from tidemem.replay.drift import earlier
 from tidemem.replay.evaluation.metrics import METRICS, gains
 from tidemem.replay.evaluation.results import Results
 from tidemem.replay.runs.saved_run import read_run_manifest
@@ -118,4 +120,7 @@ def _read_results(folder: Path) -> tuple[Results, Recipe]:
     scores = results.systems.values()
     if not scores or any({*METRICS, "ci95"} - system.keys() for system in scores):
         raise InputError(f"{path} is damaged: `systems` lacks its metrics")
+    if results.drift and earlier.is_earlier(results.drift):
+        warnings = [*results.warnings, earlier.WARNING]
+        results = replace(results, drift=earlier.sound_part(results.drift), warnings=warnings)
     return results, recipe

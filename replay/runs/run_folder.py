@@ -15,6 +15,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tidemem.replay.drift.planting import Subject
 from tidemem.replay.evaluation.evaluate import Outcome
 from tidemem.replay.readers.dataset import Dataset
 from tidemem.replay.readers.reports import FileReport
@@ -56,7 +57,7 @@ def save_run(folder: Path, done: Replay, dataset: Dataset, *, replace: bool = Fa
     inputs = {"log": _input(dataset.log_report), "items": _input(dataset.items_report)}
     recipe = {"options": done.options, "settings": done.settings, "inputs": inputs}
     fields = msgspec.structs.asdict(done.results) | recipe
-    write_run(folder, fields, ranks_table(done.outcome), done.view, replace=replace)
+    write_run(folder, fields, ranks_table(done.outcome, done.subjects), done.view, replace=replace)
 
 
 def write_run(
@@ -135,10 +136,15 @@ def _input(report: FileReport | None) -> dict[str, str] | None:
     return {"name": name, "layout": report.layout, "sha256": report.sha256()}
 
 
-def ranks_table(outcome: Outcome) -> pa.Table:
+def ranks_table(outcome: Outcome, subjects: Mapping[str, Subject] | None = None) -> pa.Table:
+    """A drift experiment's groups are kept here, where `forget` reaches them."""
     events = outcome.events
     shared = [pa.array([getattr(e, f.name) for e in events], f.type) for f in list(_RANKS)[1:-1]]
-    return pa.concat_tables(
+    table = pa.concat_tables(
         pa.table([[system] * len(events), *shared, ranks], schema=_RANKS)
         for system, ranks in outcome.ranks.items()
     )
+    if subjects is None:
+        return table
+    changed = [subjects[event.user_id].changed for event in events] * len(outcome.ranks)
+    return table.append_column("changed", pa.array(changed, pa.bool_()))

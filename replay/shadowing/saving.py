@@ -60,7 +60,8 @@ def save_shadow(
     options = asdict(Options(epoch_seconds=DAY, scenario=scenario)) | {"systems": systems.names}
     log = {"name": found.topic, "layout": "live", "sha256": shadow.fingerprint()}
     recipe = {"options": options, "settings": settings, "inputs": {"log": log, "items": None}}
-    write_run(folder, asdict(results) | recipe, ranks_table(outcome), view, replace=replace)
+    ranks = ranks_table(outcome, shadow.cohorts.subjects if shadow.cohorts else None)
+    write_run(folder, asdict(results) | recipe, ranks, view, replace=replace)
 
 
 def _summary(shadow: Shadow, found: ShadowResults) -> Summary:

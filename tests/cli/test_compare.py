@@ -35,7 +35,7 @@ def test_pairing_finds_a_lead_that_each_systems_own_interval_hides(compare, tmp_
     assert (lead["hr@1"], lead["hr@10"], lead["ndcg@10"]) == pytest.approx((0, 0.05, 0.025))
     reach = 1.96 * math.sqrt(0.05 * 0.95 / 200)
     assert lead["ci95"]["hr@10"] == pytest.approx([0.05 - reach, 0.05 + reach], abs=0.008)
-    assert lead["ci95"]["hr@1"] == [0, 0]
+    assert lead["ci95"]["hr@1"] == pytest.approx([-0.014, 0.014], abs=0.001)
 
 
 def test_whole_users_are_resampled(compare, tmp_path):
@@ -46,7 +46,7 @@ def test_whole_users_are_resampled(compare, tmp_path):
         for name, events in (("spread", None), ("bunched", one_fan))
     )
     assert differences(spread)["tidemem", "star"]["ci95"]["hr@10"][0] > 0.3
-    assert differences(bunched)["tidemem", "star"]["ci95"]["hr@10"][0] == 0
+    assert differences(bunched)["tidemem", "star"]["ci95"]["hr@10"][0] <= 0
     assert (bunched["events"], bunched["users"]) == (60, 31)
 
 

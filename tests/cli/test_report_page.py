@@ -45,7 +45,7 @@ def choose(page, menu, label):
 
 
 def test_a_drift_run_is_drawn_with_its_own_figures(open_report, tidemem, tmp_path):
-    log = write_rows(tmp_path / "log", tasteful_log(users=60, days=6))
+    log = write_rows(tmp_path / "log", tasteful_log(users=120, days=6))
     items, run = write_rows(tmp_path / "items", shelf()), tmp_path / "run"
     flags = ("--scenario=abrupt", "--change-at=2024-01-04", "--systems=tidemem,star,popularity")
     results = json.loads(tidemem("drift", log, "--items", items, *flags, "--out", run, "--json")[1])
@@ -57,7 +57,7 @@ def test_a_drift_run_is_drawn_with_its_own_figures(open_report, tidemem, tmp_pat
         return card(drawn(page), "Recovery").locator(".chart").evaluate("chart => chart.data")
 
     curve = results["drift"]["systems"]["tidemem"]["curve"]
-    steps = [step for step in curve if step["changed_events"] >= 10]
+    steps = [step for step in curve if step["accuracy"]["changed"]["value"] is not None]
     assert lines()[-1]["y"] == [step["accuracy"]["changed"]["value"] for step in steps] != []
     page.get_by_role("button", name="tidemem", exact=True).first.click()
     assert "<b>tidemem" not in json.dumps(lines())

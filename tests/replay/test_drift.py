@@ -2,8 +2,10 @@
 
 import json
 import random
+import re
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from builders import DAY, START, TOPICS, event, ranks_of, replay_rows, shelf, write_rows
 
@@ -18,7 +20,7 @@ CHANGE = float(START + 6 * DAY)
 ITEMS = shelf(each=14)
 LOG = [
     event(f"u{user}", f"{TOPICS[user % 6]}{item}", day)
-    for user in range(48)
+    for user in range(72)
     for day, item in enumerate(random.Random(user).sample(range(14), 12))
 ]
 SYSTEMS = ("tidemem", "tidemem:frozen", "tidemem:append-only", "recent")
@@ -35,7 +37,7 @@ def test_a_living_memory_recovers_and_a_frozen_one_does_not(abrupt):
     living, frozen = (abrupt.results.drift.systems[name] for name in SYSTEMS[:2])
     assert living.drop.value > 0.8
     assert 1 <= living.events_to_recover.value <= 5
-    assert frozen.events_to_recover.value is None
+    assert (frozen.finding, frozen.events_to_recover.value) == ("not_recovered", None)
     assert frozen.behind_first.ci95[0] > 0
     assert frozen.accuracy.control.value > 0.8
     assert frozen.kept.changed.value > living.kept.changed.value
@@ -46,14 +48,14 @@ def test_the_detector_finds_changed_users_and_spares_the_controls(abrupt):
     detector = abrupt.results.drift.detector
     assert detector.recall.ci95[0] > 0
     assert detector.false_alarms.value == 0
-    assert 2 <= detector.delay_events.value <= 4
+    assert detector.precision.value is None, "a handful of alarms, all true, is not 100%"
 
 
 @pytest.mark.slow
 def test_a_frozen_memory_is_the_living_one_until_it_freezes(abrupt):
     ranks = ranks_of(abrupt)
     first = [key[1:] for key in ranks if key[0] == "tidemem" and key[3] == CHANGE]
-    assert len(first) == 48
+    assert len(first) == 72
     assert [ranks["tidemem", *key] for key in first] == [ranks[SYSTEMS[1], *key] for key in first]
 
 
@@ -92,25 +94,44 @@ def test_each_measure_on_a_case_worked_by_hand():
         10 if not 20 > subjects[e.user_id].pair >= hit_by[int(e.timestamp)] else 11 for e in events
     ]
     tops = {e.key: ["a", "a", "a", "b"] for e in events if e.user_id[0] == "a"}
+    raised = [("a0", 1), ("a0", 3), ("a1", -1), ("a30", 0), ("a30", 2)]
     alarms = [
         Drift(user_id=user, timestamp=time, trigger="", score=1, rose=(), faded=())
-        for user, time in (("a0", 1), ("a0", 3), ("b0", 2), ("a1", -1), ("a30", 0), ("a30", 2))
+        for user, time in (*raised, *((f"b{pair}", 2) for pair in range(19)))
     ]
     planting = Planting(Scenario("abrupt"), 0.0, subjects, frozenset(), 0, OneAxis())
     outcome = Outcome({"best": [1] * len(events), "s": ranks}, events)
-    found = measure(planting, outcome, {"best": {}, "s": tops}, alarms, seed=0)
+    found = measure(planting, outcome, {"best": {}, "s": tops}, alarms)
 
     system, detector = found.systems["s"], found.detector
     assert [step.accuracy.ratio.value for step in system.curve[:5]] == [0.5, 0.95, 0.25, 0.95, None]
-    assert (system.drop.value, system.events_to_recover.value) == (0.75, 3)
+    assert (system.drop.value, system.events_to_recover.value) == (0.5, 3)
     assert system.settled.ratio.value == 0.95
-    assert system.drop.ci95[0] < 0.75 < system.drop.ci95[1]
+    assert system.drop.ci95[0] < 0.5 < system.drop.ci95[1]
     assert system.behind_first.value == pytest.approx(1 - 53 / 80)
     assert system.kept.changed.value == 0.75
-    assert found.systems["best"].events_to_recover.value == 0
-    assert (detector.precision.value, detector.recall.value) == (2 / 3, 2 / 40)
-    assert (detector.false_alarms.value, detector.delay_events.value) == (1 / 40, 2.5)
+    assert (system.finding, found.systems["best"].finding) == ("recovered", "no_clear_drop")
+    assert (detector.precision.value, detector.recall.value) == (20 / 21, 20 / 40)
+    assert (detector.false_alarms.value, detector.delay_events.value) == (1 / 40, 59 / 20)
     assert detector.false_alarms_per_100_events.value == 100 * 2 / 160
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["none", "gradual"])
+def test_groups_that_are_alike_show_no_drop_on_average_and_seldom_a_finding(name):
+    times = [float(step) for step in range(9)]
+    subjects = {
+        f"{own}{pair}": Subject(pair, f"{other}{pair}", pair < 20, times)
+        for pair in range(40)
+        for own, other in ("ab", "ba")
+    }
+    events = [Event(user, str(t), "x", t, None, 0) for user in subjects for t in times]
+    planting = Planting(Scenario(name), 0.0, subjects, frozenset(), 0, OneAxis())
+    drawn = np.random.default_rng(0).integers(1, 21, (100, len(events))).tolist()
+    outcome = Outcome({str(run): ranks for run, ranks in enumerate(drawn)}, events)
+    runs = measure(planting, outcome, {run: {} for run in outcome.ranks}, None).systems.values()
+    assert abs(np.mean([run.drop.value for run in runs if run.drop.value is not None])) < 0.05
+    assert sum(run.finding == "no_clear_drop" for run in runs) >= 93
 
 
 def test_slices_part_the_scored_events_by_what_came_before(tmp_path):
@@ -154,6 +175,10 @@ def test_the_command_prints_and_saves_an_experiment(tidemem, tmp_path):
     assert code == 0
     assert "4 users changed, by 8 planted events, beside 8 controls; 30 events scored" in out
     assert "By the user's drift" in out
+    assert "No step can be set against the controls" in out
+    assert not re.search(r"\d%(?! of| int)", out), "twelve users carry no figure"
+    groups = pq.read_table(tmp_path / "run/ranks.parquet", columns=["user_id", "changed"])
+    assert sum({row["user_id"]: row["changed"] for row in groups.to_pylist()}.values()) == 4
     saved = json.loads((tmp_path / "run/run.json").read_text())["drift"]
     assert (saved["change_at"], saved["scenario"]["detour_events"]) == (CHANGE, 2)
     code, _, errors = tidemem("drift", log, "--scenario", "sudden")

@@ -29,3 +29,8 @@ def test_the_interval_of_independent_users_is_the_binomial_one():
 def test_one_users_events_are_resampled_together():
     found = summarize({"s": [1, None] * 200}, ["ann", "bob"] * 200, seed=0)
     assert found["s"]["ci95"]["hr@1"] == [0, 1]
+
+
+def test_no_hit_among_a_few_users_is_not_certain():
+    found = summarize({"s": [None] * 30}, [str(n) for n in range(30)], seed=0)
+    assert found["s"]["ci95"]["hr@10"] == pytest.approx([0, 1 - 0.025 ** (1 / 30)], abs=0.012)

@@ -130,7 +130,11 @@ def test_the_window_rolls_while_the_overall_figure_keeps_every_miss():
     assert board.standings().systems["a"]["hr@10"] is None
     board.add([Scored(f"u{n}", n, (rank,)) for n, rank in enumerate([None, None, 1, 3])])
     found = board.standings().systems["a"]
-    assert (found["hr@10"], found["ndcg@10"], found["ci95"]["ndcg@10"]) == (1, 0.75, [0.5, 1])
+    assert (found["hr@10"], found["ndcg@10"], found["ci95"]["ndcg@10"]) == (
+        1,
+        0.75,
+        pytest.approx([0, 1], abs=0.01),
+    )
     assert found["overall"] == {"hr@10": 0.5, "ndcg@10": 0.375}
 
 

@@ -124,31 +124,42 @@ function stepChart(run, measure, { group, ...style }) {
   });
 }
 
+/** From the same figures as the system's row in the table. */
 function recoveryInWords({ drift, lead }) {
-  const { drop, events_to_recover } = drift.systems[lead];
-  const events = events_to_recover.value;
-  const goal = percent(drift.scenario.recovered_at);
-  if (drop.value == null) return `${lead} has too few hits to measure a drop`;
-  if (events === 0) return `${lead} stays above ${goal} of the controls`;
+  const { drop, events_to_recover, finding } = drift.systems[lead];
+  if (!finding) return `the drop of ${lead} is not shown, as an earlier release measured it`;
+  if (finding === "too_few") return `${lead} has too few users or hits to measure a drop`;
+  const size = withInterval(drop, percent);
+  if (finding === "no_clear_drop") return `${lead} shows no clear drop: ${size}`;
+  const fall =
+    drop.ci95[0] > 0
+      ? `drops ${size} at the change`
+      : `shows no clear drop at the change, ${size}, but dips later`;
+  const goal = `${percent(drift.scenario.recovered_at)} of the controls`;
   const back =
-    events == null
-      ? `is not seen back at ${goal}`
-      : `is back at ${goal} after ${counted(events, "event")}`;
-  return `${lead} drops ${percent(drop.value)}, and ${back}`;
+    finding === "recovered"
+      ? `is at ${goal} after ${counted(events_to_recover.value, "event")}`
+      : `is not seen back at ${goal}`;
+  return `${lead} ${fall}, and ${back}`;
+}
+
+function recoveryCell({ finding, events_to_recover }) {
+  const events = (count) => (count == null ? "not seen" : whole(count));
+  if (finding === "recovered") return estimateCell(events_to_recover, events);
+  return { no_clear_drop: "no clear drop", not_recovered: "not seen" }[finding] ?? "–";
 }
 
 function recoveryTable(run) {
   const { systems, scenario } = run.drift;
   const [first] = Object.keys(systems);
-  const events = (count) => (count == null ? "not reached" : whole(Math.round(10 * count) / 10));
-  const row = ([system, { accuracy, behind_first, drop, events_to_recover, kept }]) => [
+  const row = ([system, { accuracy, behind_first, drop, kept }]) => [
     systemLabel(system),
     estimateCell(accuracy.changed, decimal),
     estimateCell(accuracy.control, decimal),
     estimateCell(accuracy.difference, signed),
     system === first ? "" : estimateCell(behind_first, signed),
     estimateCell(drop, percent),
-    drop.value == null ? "–" : estimateCell(events_to_recover, events),
+    recoveryCell(systems[system]),
     estimateCell(kept.changed, percent),
     estimateCell(kept.control, percent),
   ];
@@ -158,7 +169,7 @@ function recoveryTable(run) {
     "Controls",
     "Changed less controls",
     `Lead of ${first}`,
-    "Deepest drop",
+    "Drop at the change",
     `Events to regain ${percent(scenario.recovered_at)}`,
     "Old interest kept",
     "Old interest in controls",
