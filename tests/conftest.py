@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -50,7 +51,9 @@ def tidemem(capsys, monkeypatch, request):
             code = exit_.code
         return code, *capsys.readouterr()
 
-    return run
+    monkeypatch.setattr(logging.root, "handlers", [*logging.root.handlers])
+    yield run
+    logging.getLogger("tidemem").setLevel(logging.NOTSET)  # `worker` and `serve` set up logging
 
 
 @pytest.fixture

@@ -28,6 +28,7 @@ def git_url(folder):
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_it_installs_and_runs_outside_the_checkout(tmp_path, monkeypatch, source):
     monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")  # compiling anew would take most of the time
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     venv.create(tmp_path / "env")
     python = tmp_path / "env/bin/python"
     output(

@@ -217,7 +217,8 @@ class Agents:
         if effects.writes:
             stage.check_ownership({record.key.decode() for record in records}, effects.writes)
         sends = effects.sends
-        if stage.includes:
+        # An empty view has no item to offer until this batch is stored.
+        if stage.includes and len(self._worker.view.catalogue):
             batch = [sent.record for sent in sends if sent.topic == stage.includes]
             sends = [sent for sent in sends if sent.topic != stage.includes]
             sends += self._run_included(STAGE_OF[stage.includes], batch)

@@ -48,6 +48,7 @@ def test_one_stray_event_or_a_mixed_taste_raises_none():
 def test_the_alarm_reaches_the_drift_topic(stack):
     stack.create_topics().start()
     pipeline = shop(lambda items: Driver(items, lambda worker: stack.runtime))
+    pipeline.runtime.take(Topic.DRIFT)  # the first users are judged while few items have company
     pipeline.send_daily(TURN[:7])
     assert {(a.user_id, a.trigger) for a in pipeline.runtime.take(Topic.DRIFT)} == {("ann", "6")}
 

@@ -143,7 +143,9 @@ def test_a_scorer_that_ties_everything_scores_at_chance(tmp_path, monkeypatch, m
     rows = [
         event(f"u{n}", item, day) for n in range(450) for item, day in (("tea0", 0), ("bike0", 5))
     ]
-    assert_at_chance(run(tmp_path, rows, mode, systems=("tidemem", "popularity")), chances)
+    # Of the full catalogue, tidemem scores only what it retrieves.
+    systems = ("popularity",) if mode == "full" else ("tidemem", "popularity")
+    assert_at_chance(run(tmp_path, rows, mode, systems=systems), chances)
 
 
 def test_where_there_is_taste_the_pipeline_finds_it(whole):

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.serialization import pkcs12
 from live import Stack
 
 from tidemem.schemas.errors import InputError
-from tidemem.streams.http.routes import bind
+from tidemem.streams.http.server import bind
 from tidemem.streams.kafka.connection import Connection, load_config
 
 PASSWORD = "hunter2-of-the-broker"
