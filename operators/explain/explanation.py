@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
+from tidemem.operators.explain.reasons import Facts, named_items
 from tidemem.operators.explain.recommendations import recommendations
-from tidemem.operators.explain.support import CAUSES, lifts_of
+from tidemem.operators.explain.support import CAUSES, facts_of, lifts_of
 from tidemem.operators.notes.evolve import strength
 from tidemem.operators.notes.extractive import ExtractiveWriter
 from tidemem.operators.pruning.rules import FEATURES
@@ -14,13 +15,17 @@ from tidemem.operators.ranking.rank import rank, standing_query
 from tidemem.schemas.rules import Feature
 from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import (
+    Event,
     Link,
     Note,
     NoteKind,
     Origin,
     Relation,
+    Source,
     Stance,
+    is_item,
     item_owner,
+    owner_id,
     user_owner,
 )
 from tidemem.state.arrays import Records
@@ -41,12 +46,14 @@ class ExplainedLink(Struct, frozen=True):
     relation: Relation
     similarity: float
     owner: str
+    owner_title: str | None  # an item's
     text: str
 
 
 class ExplainedNote(Struct, frozen=True):
     id: str
     owner: str
+    owner_title: str | None
     kind: NoteKind
     stance: Stance
     origin: Origin
@@ -76,6 +83,7 @@ class ExplainedItem(Struct, frozen=True):
     title: str | None
     score: float
     reason: str
+    reason_events: list[SourceEvent]  # the user's latest on each item that the reason names
     lifts: dict[Cause, float]
     notes: list[ExplainedNote]
     links: list[ExplainedLink]  # those that led to the item
@@ -100,10 +108,16 @@ def explain(user_id: str, k: int, view: View, settings: Settings) -> Explanation
     def explained(notes: Iterable[Note]) -> list[ExplainedNote]:
         return [_note(note, _strength(note, answer.as_of, half_life), view) for note in notes]
 
-    items = []
-    for item, shown, lifts in zip(
-        rankings.lists.items, answer.items, lifts_of(rankings), strict=True
+    own_events = sorted(view.events.of_users([user_id]), key=lambda e: (e.timestamp, e.key))
+    latest, items = {event.item_id: event for event in own_events}, []
+    for item, shown, lifts, facts in zip(
+        rankings.lists.items,
+        answer.items,
+        lifts_of(rankings),
+        facts_of(rankings).tolist(),
+        strict=True,
     ):
+        named = named_items(shown.reason, Facts._make(facts), view.shared)
         cited = [note for cite in shown.notes if (note := view.memory.notes.get(cite.id))]
         own = [note for note in view.memory.of(item_owner(shown.item_id)) if note not in cited]
         items.append(
@@ -112,9 +126,10 @@ def explain(user_id: str, k: int, view: View, settings: Settings) -> Explanation
                 view.catalogue.item(shown.item_id).title,
                 shown.score,
                 shown.reason,
+                [source_event(latest[id_], view) for id_ in named if id_ in latest],
                 dict(zip(CAUSES, lifts.tolist(), strict=True)),
                 explained(cited + own),
-                _links_between(cited, cited + own),
+                _links_between(cited, cited + own, view),
                 [user_ids[user] for user in kept["node"][(kept["items"] == item).any(axis=1)]],
             )
         )
@@ -129,11 +144,13 @@ def _strength(note: Note, now: float, half_life: float) -> float:
     return float(strength(note.mass, idle, half_life))
 
 
-def _links_between(origins: Sequence[Note], targets: Sequence[Note]) -> list[ExplainedLink]:
+def _links_between(
+    origins: Sequence[Note], targets: Sequence[Note], view: View
+) -> list[ExplainedLink]:
     """Those that lead to the notes of the recommended item, which owns the last target."""
     ends = {note.id: note for note in targets if note.owner == targets[-1].owner}
     return [
-        _link(o, link, ends[link.note_id])
+        _link(o, link, ends[link.note_id], view)
         for o in origins
         for link in o.links
         if link.note_id in ends
@@ -143,20 +160,15 @@ def _links_between(origins: Sequence[Note], targets: Sequence[Note]) -> list[Exp
 def _note(note: Note, strength_now: float, view: View) -> ExplainedNote:
     # An audience note's source names the item before; the event itself was on the note's owner.
     events = (view.events.get((s.user_id, s.event_id)) or s for s in note.sources)
-    sources = [
-        SourceEvent(
-            e.user_id, e.event_id, e.timestamp, e.item_id, view.catalogue.item(e.item_id).title
-        )
-        for e in events
-    ]
     links = [
-        _link(note, link, target)
+        _link(note, link, target, view)
         for link in note.links
         if (target := view.memory.notes.get(link.note_id))
     ]
     return ExplainedNote(
         id=note.id,
         owner=note.owner,
+        owner_title=_title(note.owner, view),
         kind=note.kind,
         stance=note.stance,
         origin=note.origin,
@@ -169,15 +181,25 @@ def _note(note: Note, strength_now: float, view: View) -> ExplainedNote:
         events=note.events,
         updated_at=note.updated_at,
         strength=strength_now,
-        sources=sources,
+        sources=[source_event(event, view) for event in events],
         links=links,
     )
 
 
-def _link(origin: Note, link: Link, target: Note) -> ExplainedLink:
+def source_event(event: Event | Source, view: View) -> SourceEvent:
+    title = view.catalogue.item(event.item_id).title
+    return SourceEvent(event.user_id, event.event_id, event.timestamp, event.item_id, title)
+
+
+def _link(origin: Note, link: Link, target: Note, view: View) -> ExplainedLink:
+    title = _title(target.owner, view)
     return ExplainedLink(
-        origin.id, target.id, link.relation, link.similarity, target.owner, target.text
+        origin.id, target.id, link.relation, link.similarity, target.owner, title, target.text
     )
+
+
+def _title(owner: str, view: View) -> str | None:
+    return view.catalogue.item(owner_id(owner)).title if is_item(owner) else None
 
 
 def _neighbors(kept: Records, view: View) -> list[ExplainedNeighbor]:

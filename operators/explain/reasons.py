@@ -54,6 +54,12 @@ def reason(
     return worded[0].upper() + worded[1:]
 
 
+def named_items(worded: str, facts: Facts, shared: Shared) -> list[str]:
+    """The ids of the user's own items that a reason names."""
+    known = dict.fromkeys(item for item in (facts.had_with, facts.similar_to) if item != NOBODY)
+    return [shared.catalogue.numbers.ids[item] for item in known if _name(item, shared) in worded]
+
+
 def cited(
     item: int, facts: Facts, notes: Sequence[Note], shared: Shared
 ) -> tuple[NoteVersion, ...]:
