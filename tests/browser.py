@@ -3,11 +3,15 @@
 import shutil
 from contextlib import contextmanager
 
+import pytest
 from playwright.sync_api import sync_playwright
 
 MARKUP = '</script><script>alert(1)</script><!--<u>%{y}&lt;"'
 BROWSERS = ("chromium-headless-shell", "chromium", "google-chrome")  # the quickest first
 PATIENCE_MS = 120_000
+BRIGHTEST = """() => Math.max(
+    ...[...document.querySelectorAll("body, .card, .tile, input, .main-svg")]
+    .flatMap((node) => getComputedStyle(node).backgroundColor.match(/\\d+/g).slice(0, 3)))"""
 
 
 @contextmanager
@@ -41,6 +45,21 @@ def drawn(page):
     for accident in ("undefined", "NaN", "null", "[object"):
         assert accident not in page.locator("main").text_content()
     return page
+
+
+def tab_to(page, target):
+    target.wait_for()
+    for _ in range(80):
+        if target.evaluate("node => node === document.activeElement"):
+            return
+        page.keyboard.press("Tab")
+    pytest.fail("the keyboard cannot reach it")
+
+
+def enter(page, target, text=""):
+    tab_to(page, target)
+    page.keyboard.insert_text(text)
+    page.keyboard.press("Enter")
 
 
 def card(page, title):

@@ -3,11 +3,18 @@
 import json
 from pathlib import Path
 
+import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from builders import DAY, START
 
+from tidemem.replay.drift.measure import measure
+from tidemem.replay.drift.planting import Planting, Subject
+from tidemem.replay.drift.scenarios import Scenario
+from tidemem.replay.evaluation.evaluate import Outcome
 from tidemem.replay.evaluation.metrics import summarize
+from tidemem.schemas.tables import Event
 
 STORED = Path(__file__).parent / "cli" / "stored"
 
@@ -35,3 +42,27 @@ def write_run(folder, ranks, events=None, **fields):
         manifest[key] = manifest[key] | value if isinstance(manifest.get(key), dict) else value
     (folder / "run.json").write_text(json.dumps(manifest))
     return folder
+
+
+class OneAxis:
+    """Users and items named `a...` lie at 1, and the others at -1."""
+
+    def of_user(self, name):
+        return self.of_items([name])[0]
+
+    def of_items(self, names):
+        return np.array([[1.0 if name[0] == "a" else -1.0] for name in names]).reshape(-1, 1)
+
+
+def measured_drift(times_of, is_hit):
+    """`drift` of a run.json: of 80 pairs, the first 40 changed. Both functions take a pair."""
+    subjects = {
+        f"{own}{pair}": Subject(pair, f"{other}{pair}", pair < 40, times_of(pair))
+        for pair in range(80)
+        for own, other in ("ab", "ba")
+    }
+    events = [Event(u, str(t), "x", t, None, 0) for u, s in subjects.items() for t in s.times]
+    ranks = [1 if is_hit(subjects[e.user_id].pair, e.timestamp) else None for e in events]
+    planting = Planting(Scenario("abrupt"), 0.0, subjects, frozenset(), 0, OneAxis())
+    drift = measure(planting, Outcome({"tidemem": ranks}, events), {"tidemem": {}}, None)
+    return json.loads(msgspec.json.encode(drift))

@@ -9,8 +9,9 @@ from rich.text import Text
 from tidemem.cli.display.lm_results import show_lm_results
 from tidemem.cli.display.terminal import counted, day, plain, show
 from tidemem.operators.notes.extractive import ExtractiveWriter
-from tidemem.replay.evaluation.results import Results
+from tidemem.replay.evaluation.results import Results, Slice
 
+_FEWEST_EVENTS = 10  # in a slice, as in the report
 _WITH_INTERVAL = ("hr@10", "ndcg@10")
 _SHOWN = ("hr@1", "hr@5", *_WITH_INTERVAL)
 _SLICES = {
@@ -67,9 +68,13 @@ def show_slices(results: Results, names: Iterable[str] = _SLICES) -> None:
         for part in parts:
             table.add_column(f"{part.label}\n{counted(part.events, 'event')}")
         for system in results.systems:
-            table.add_row(system, *(share(part.systems[system]["hr@10"]) for part in parts))
+            table.add_row(system, *(_slice_cell(part, system) for part in parts))
         if parts:
             show("", plain(_SLICES[name], "bold"), table)
+
+
+def _slice_cell(part: Slice, system: str) -> str:
+    return share(part.systems[system]["hr@10"]) if part.events >= _FEWEST_EVENTS else "-"
 
 
 def authorship(writer: str) -> Text:

@@ -3,17 +3,11 @@
 from importlib.metadata import version
 
 from tidemem.replay.drift.results import Experiment
-from tidemem.replay.report.page import assembled
+from tidemem.replay.report.page import SHARED_SCRIPTS, assembled
 from tidemem.streams.http.site import Console
 
 _SCRIPTS = (
-    "elements",
-    "formats",
-    "systems",
-    "charts",
-    "plots",
-    "drift",
-    "entries",
+    *SHARED_SCRIPTS,
     "console-calls",
     "console-health",
     "console-user",

@@ -9,12 +9,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from msgspec import Struct
 
-from tidemem.operators.explain.explanation import Explanation, SourceEvent, explain
+from tidemem.operators.explain.explanation import Explanation, SourceEvent, explain, source_event
+from tidemem.replay.report.glimpses import Glimpses, glimpses
 from tidemem.replay.report.runs import Run
 from tidemem.replay.runs.saved_run import open_memory
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.hashing import stable_hash
-from tidemem.schemas.tables import Event, Table, user_owner
+from tidemem.schemas.tables import Table, user_owner
 from tidemem.state.view import View
 
 _RECOMMENDATIONS = 5
@@ -33,11 +34,13 @@ class ExploredUser(Struct, frozen=True):
     explanation: Explanation
     feedings: list[Feeding]  # in time order
     earlier_feedings: int  # left out
+    changed: bool | None  # false for a control; null where the run records no group
 
 
 class Explorer(Struct, frozen=True):
     run: str
     users: list[ExploredUser]
+    glimpses: Glimpses
 
 
 def explore(runs: Sequence[Run], named: Sequence[str], sampled: int) -> Explorer | None:
@@ -68,8 +71,9 @@ def explore(runs: Sequence[Run], named: Sequence[str], sampled: int) -> Explorer
         feedings = _feedings(fed[user_owner(user_id)], view)
         explanation = explain(user_id, _RECOMMENDATIONS, view, memory.settings)
         latest = feedings[-_LATEST_EVENTS:]
-        users.append(ExploredUser(explanation, latest, len(feedings) - len(latest)))
-    return Explorer(run.name, users)
+        earlier = len(feedings) - len(latest)
+        users.append(ExploredUser(explanation, latest, earlier, run.changed.get(user_id)))
+    return Explorer(run.name, users, glimpses([user.explanation for user in users], view))
 
 
 def _fed_notes(
@@ -100,10 +104,8 @@ def _rows(run: Run, table: Table, owners: list[str]) -> list[dict[str, str]]:
 
 
 def _feedings(by_event: dict[_EventId, set[str]], view: View) -> list[Feeding]:
-    def feeding(e: Event) -> Feeding:
-        title = view.catalogue.item(e.item_id).title
-        event = SourceEvent(e.user_id, e.event_id, e.timestamp, e.item_id, title)
-        return Feeding(event, sorted(by_event[e.user_id, e.event_id]))
-
     events = [event for key in by_event if (event := view.events.get(key))]
-    return [feeding(event) for event in sorted(events, key=lambda e: (e.timestamp, e.key))]
+    return [
+        Feeding(source_event(event, view), sorted(by_event[event.user_id, event.event_id]))
+        for event in sorted(events, key=lambda e: (e.timestamp, e.key))
+    ]

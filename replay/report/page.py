@@ -17,10 +17,28 @@ from tidemem.replay.report.periods import periods
 from tidemem.replay.report.runs import Run
 
 # One module, in the order of their dependence.
+SHARED_SCRIPTS = (
+    "elements",
+    "formats",
+    "choices",
+    "systems",
+    "charts",
+    "pictures",
+    "plots",
+    "drift",
+    "entries",
+)
 _SCRIPTS = (
-    *("elements", "formats", "systems", "charts", "plots"),
-    *("overview", "summary", "drift", "accuracy", "slices", "spend"),
-    *("entries", "timeline", "explorer", "details", "main"),
+    *SHARED_SCRIPTS,
+    "overview",
+    "summary",
+    "accuracy",
+    "slices",
+    "spend",
+    "timeline",
+    "explorer",
+    "details",
+    "main",
 )
 _STYLES = ("page", "explorer")
 

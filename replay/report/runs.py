@@ -53,6 +53,7 @@ class Run:
     events_digest: str
     times: NDArray[np.float64]
     gains: NDArray[np.float64]  # by event, system and metric
+    changed: dict[str, bool]  # by scored user of a drift experiment; false for a control
 
     @property
     def systems(self) -> list[str]:
@@ -101,10 +102,12 @@ def _open(folder: Path, name: str) -> Run:
         events = list(zip(*keys.to_pydict().values(), strict=True))
         times = parts[0]["timestamp"].to_numpy()
         gained = np.stack([gains(part["rank"].to_pylist()) for part in parts], axis=1)
+        groups = parts[0]["changed"].to_pylist() if "changed" in table.column_names else []
     except (OSError, ValueError, KeyError, pa.ArrowException) as error:
         raise InputError(f"{path} is missing or damaged: {error}") from None
     digest = hashlib.sha256(msgspec.json.encode(events)).hexdigest()
-    return Run(name, folder, results, recipe, events, digest, times, gained)
+    changed = {user_id: group for (user_id, _, _), group in zip(events, groups, strict=False)}
+    return Run(name, folder, results, recipe, events, digest, times, gained, changed)
 
 
 def _read_results(folder: Path) -> tuple[Results, Recipe]:

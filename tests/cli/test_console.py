@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from urllib.parse import quote
 
 import pytest
-from browser import MARKUP, card, drawn, open_page
+from browser import BRIGHTEST, MARKUP, card, drawn, enter, open_page, tab_to
 from builders import event, shelf
 from live import eventually
 from served import served
@@ -16,9 +16,6 @@ pytestmark = pytest.mark.slow
 USER = f"{MARKUP}/ann?#"
 ITEMS = [{"item_id": MARKUP + id_, "title": MARKUP, "categories": [MARKUP]} for id_ in "xyz"]
 PHONE = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark"}
-BRIGHTEST = """() => Math.max(
-    ...[...document.querySelectorAll("body, .card, .tile, input, .main-svg")]
-    .flatMap((node) => getComputedStyle(node).backgroundColor.match(/\\d+/g).slice(0, 3)))"""
 
 
 @contextmanager
@@ -29,21 +26,6 @@ def console(url):
     # A browser logs every refusal, and the page handles these.
     assert [fault for fault in faults if not re.search("status of 40[014]", fault)] == []
     assert all(asked.startswith(url) for asked in requests)
-
-
-def tab_to(page, target):
-    target.wait_for()
-    for _ in range(80):
-        if target.evaluate("node => node === document.activeElement"):
-            return
-        page.keyboard.press("Tab")
-    pytest.fail("the keyboard cannot reach it")
-
-
-def enter(page, target, text=""):
-    tab_to(page, target)
-    page.keyboard.insert_text(text)
-    page.keyboard.press("Enter")
 
 
 def drive(shown, other):
@@ -64,7 +46,7 @@ def drive(shown, other):
             "/interactions", event(USER, first, 0) | {"timestamp": shown.json("/status")["now"]}
         )
         page.get_by_role("heading", name="2 events").wait_for()
-        page.locator(".tile", has_text="Served hit rate").get_by_text("100%").wait_for()
+        page.locator(".tile", has_text="Served hit rate").get_by_text("1 of 1 choice").wait_for()
 
         enter(page, page.get_by_label("Preference"), "no tents")
         stated = notes.locator("details.entry", has_text="stated")

@@ -1,12 +1,19 @@
 """The report in a real browser, which must never log an error or ask the network for anything."""
 
 import json
+import re
+import struct
+from functools import partial
 
+import pyarrow.parquet as pq
 import pytest
-from browser import MARKUP, card, drawn, open_page
-from builders import event, shelf, tasteful_log, write_rows
+from browser import BRIGHTEST, MARKUP, card, drawn, enter, open_page
+from builders import TOPICS, event, shelf, write_rows
 from fakes import WordEncoder
-from ranked_runs import STORED, write_run
+from ranked_runs import STORED, measured_drift, write_run
+
+from tidemem.cli.main import main
+from tidemem.replay.shop import write_shop
 
 pytestmark = pytest.mark.slow
 
@@ -17,57 +24,323 @@ FIRST_EVENTS_TOOLTIP = """() => {
     Plotly.Fx.hover(document.querySelector("#memory .chart"), [{curveNumber: 1, pointNumber: 0}]);
     return document.querySelector("#memory .hovertext")?.textContent;
 }"""
+TRAILS = """(trails) => trails.map((trail) => (
+    {id: trail.dataset.key, events: trail.querySelectorAll("li").length, text: trail.textContent}
+))"""
+KEEP_PICTURES = """() => {
+    const toImage = Plotly.toImage;
+    Plotly.toImage = (figure, options) => toImage((window.picture = figure), options);
+}"""
+COVERED = """(labels) => labels.filter((label) => {
+    label.scrollIntoView({block: "center"});
+    const {x, y, width, height} = label.getBoundingClientRect();
+    const over = document.elementFromPoint(x + width / 2, y + height / 2);
+    return !over?.closest(".chart") || over.closest(".modebar");
+}).map((label) => label.textContent)"""
+FORGET_CHOICES = """() => {
+    history.replaceState(null, "", "#");
+    dispatchEvent(new Event("hashchange"));
+}"""
+SYSTEMS = "--systems=tidemem,star,popularity"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def fake_encoder():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tidemem.cli.commands.replay.run.SentenceEncoder", lambda name: WordEncoder())
+        yield
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with open_page(offline=True) as opened:
+        yield opened
 
 
 @pytest.fixture
-def open_report(tidemem, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "tidemem.cli.commands.replay.run.SentenceEncoder", lambda name: WordEncoder()
-    )
-    file = tmp_path / "report.html"
-    with open_page(offline=True) as (page, faults, requests):
+def open_file(browser):
+    page, faults, requests = browser
+    files = set()
 
-        def open_report(*words, width=1200):
-            code, _, err = tidemem("report", *words, "--html", file)
-            assert code == 0, err
-            page.set_viewport_size({"width": width, "height": 900})
+    def open_file(file, width=1200, theme="light"):
+        """Plotly is slow to load, so a page that is open only loses its choices."""
+        files.add(file.as_uri())
+        page.set_viewport_size({"width": width, "height": 900})
+        page.emulate_media(color_scheme=theme)
+        if page.url.startswith(file.as_uri()):
+            page.evaluate(FORGET_CHOICES)
+        else:
             page.goto(file.as_uri())
-            assert faults == []
-            return drawn(page)
+        assert faults == []
+        return page
 
-        yield open_report
-    assert (faults, requests) == ([], [file.as_uri()])
+    faults.clear()
+    requests.clear()
+    yield open_file
+    # A PNG is drawn by way of a blob.
+    asked = {url.partition("#")[0] for url in requests if not url.startswith("blob:")}
+    assert (faults, asked - files) == ([], set())
+
+
+@pytest.fixture
+def open_report(tidemem, tmp_path, open_file):
+    def open_report(*words, **window):
+        code, _, err = tidemem("report", *words, "--html", tmp_path / "report.html")
+        assert code == 0, err
+        return drawn(open_file(tmp_path / "report.html", **window))
+
+    return open_report
+
+
+@pytest.fixture(scope="module")
+def experiment(tmp_path_factory):
+    """A drift run that is large enough to measure, with long trails and linked interests."""
+    folder = tmp_path_factory.mktemp("experiment")
+    rows = [
+        event(f"u{user}", f"{TOPICS[user % 6]}{(day + user // 6) % 16}", day)
+        for user in range(84)
+        for day in range(12)
+    ]
+    log, items = write_rows(folder / "log", rows), write_rows(folder / "items", shelf(each=16))
+    flags = "--scenario=abrupt", "--change-at=2024-01-09", "--set=reads=notes,links,interest-links"
+    run, other = folder / "abrupt", write_run(folder / "other", {"star": [1, 20] * 20})
+    for words in (
+        ("drift", log, "--items", items, *flags, SYSTEMS, "--out", run),
+        ("report", run, other, "--users=6", "--html", folder / "report.html"),
+    ):
+        assert main(list(map(str, words))) == 0
+    return run
+
+
+@pytest.fixture
+def open_experiment(experiment, open_file):
+    return partial(open_file, experiment.with_name("report.html"))
+
+
+def pick(page, menu, label):
+    page.get_by_label(menu, exact=True).first.select_option(label=label)
+    return page
 
 
 def choose(page, menu, label):
-    page.get_by_label(menu, exact=True).first.select_option(label=label)
-    return drawn(page)
+    return drawn(pick(page, menu, label))
 
 
-def test_a_drift_run_is_drawn_with_its_own_figures(open_report, tidemem, tmp_path):
-    log = write_rows(tmp_path / "log", tasteful_log(users=120, days=6))
-    items, run = write_rows(tmp_path / "items", shelf()), tmp_path / "run"
-    flags = ("--scenario=abrupt", "--change-at=2024-01-04", "--systems=tidemem,star,popularity")
-    results = json.loads(tidemem("drift", log, "--items", items, *flags, "--out", run, "--json")[1])
-    page = open_report(run, "--users=0")
-    sections = ["Summary", "Drift", "Accuracy", "Slices", "Details"]
+def traces(page, title):
+    (chart := card(page, title).locator(".chart")).scroll_into_view_if_needed()  # so it is first
+    chart.and_(page.locator("[aria-busy=false]")).wait_for()
+    return chart.evaluate("chart => chart.data")
+
+
+def explored(page):
+    return json.loads(page.locator("#data").text_content())["explorer"]["users"]
+
+
+def test_a_drift_run_is_drawn_with_its_own_figures(open_experiment, experiment):
+    page, results = open_experiment(), json.loads((experiment / "run.json").read_text())
+    sections = ["All runs", "Summary", "Drift", "Accuracy", "Slices", "Memory", "Details"]
     assert page.locator("nav a").all_inner_texts() == sections
+    system = results["drift"]["systems"]["tidemem"]
+    assert f"tidemem drops {system['drop']['value']:.0%} (" in page.locator("#drift").inner_text()
+    for scale, part in (("HR@10", "changed"), ("Share of controls", "ratio")):
+        values = [step["accuracy"][part]["value"] for step in system["curve"][:4]]
+        assert traces(pick(page, "Show", scale), "Recovery")[-1]["y"] == values
+        assert None not in values
 
-    def lines():
-        return card(drawn(page), "Recovery").locator(".chart").evaluate("chart => chart.data")
-
-    curve = results["drift"]["systems"]["tidemem"]["curve"]
-    steps = [step for step in curve if step["accuracy"]["changed"]["value"] is not None]
-    assert lines()[-1]["y"] == [step["accuracy"]["changed"]["value"] for step in steps] != []
-    page.get_by_role("button", name="tidemem", exact=True).first.click()
-    assert "<b>tidemem" not in json.dumps(lines())
-    choose(page, "Show", "Share of controls")
-    assert "Recall" in page.locator("#drift").inner_text()
-
-    choose(page, "Metric", "NDCG@5")
-    bars = card(page, "Systems").locator(".chart").evaluate("chart => chart.data")
+    bars = traces(pick(page, "Metric", "NDCG@5"), "Systems")
     scores = sorted((system["ndcg@5"] for system in results["systems"].values()), reverse=True)
     assert [bar["x"][0] for bar in bars] == scores
+
+
+def test_a_link_and_a_neighbour_open_with_a_title(open_experiment):
+    page = open_experiment()
+    user = explored(page)[0]["explanation"]
+    link = next(link for link in user["notes"][0]["links"] if link["owner_title"])
+    item = next(item for item in user["items"] if item["neighbors"])
+
+    notes = card(page, "Notes and their links")
+    title = page.locator("summary b", has_text=link["owner_title"])
+    opening = notes.locator(".entry[open] .opening", has=title).first
+    opening.locator("summary").first.click()
+    assert f"{link['text']} (linked)" in opening.inner_text()
+
+    entry = card(page, "Recommendations, and why").locator(f".entry[data-key={item['item_id']}]")
+    entry.evaluate("entry => entry.open = true")
+    opening = entry.locator(".opening", has_text=f"User {item['neighbors'][0]}").first
+    opening.locator("summary").first.click()
+    assert item["title"] in opening.locator("div", has_text="events").first.inner_text()
+    assert not re.search(r"\b(user|item):\w", page.locator("#memory").text_content())
+
+
+def test_a_trail_has_the_cited_item_or_says_that_it_is_cut(open_experiment, experiment):
+    page = open_experiment()
+    rows = pq.read_table(experiment / "ranks.parquet").to_pylist()
+    changed, named, cut = {row["user_id"]: row["changed"] for row in rows}, 0, 0
+    users = [user["explanation"] for user in explored(page)]
+    assert {changed[user["user_id"]] for user in users} == {True, False}
+    for at, user in enumerate(users):
+        page.locator("#memory .pill").nth(at).click()
+        group = "was changed" if changed[user["user_id"]] else "was a control"
+        assert f"This user {group}" in page.locator("#memory").inner_text()
+        entries = page.locator(".entry[name=items] > div").all_text_contents()
+        for item, text in zip(user["items"], entries, strict=True):
+            events, _, rest = text.partition("What lifted")
+            for title in re.findall(r"\w+ \w+ no\d+", item["reason"]):
+                assert title in events
+                named += 1
+            total = float(re.search(r"bars add up to (\S+),", rest)[1].replace("\u2212", "-"))
+            assert total == pytest.approx(sum(item["lifts"].values()), abs=0.05)
+        for trail in page.locator(".trail").evaluate_all(TRAILS):
+            note = next(n for i in user["items"] for n in i["notes"] if n["id"] == trail["id"])
+            assert trail["events"] == note["events"] or "The trail is cut" in trail["text"]
+            cut += "The trail is cut" in trail["text"]
+    assert named > 0 < cut
+
+
+def test_a_saved_chart_stands_alone(open_experiment):
+    page = pick(open_experiment(), "Metric", "NDCG@5")
+    page.evaluate(KEEP_PICTURES)
+
+    def save(title):
+        with page.expect_download() as saving:
+            card(page, title).get_by_role("button", name="Save as PNG").click()
+        picture = page.evaluate("() => picture")
+        layout, png = picture["layout"], saving.value.path().read_bytes()
+        assert struct.unpack(">II", png[16:24]) == (2 * layout["width"], 2 * layout["height"])
+        assert title in layout["title"]["text"]
+        assert "abrupt · log · scenario abrupt" in layout["title"]["subtitle"]["text"]
+        return saving.value.suggested_filename, picture
+
+    name, picture = save("Recovery")
+    legend = {trace["name"] for trace in picture["data"] if trace["showlegend"]}
+    assert (name, picture["layout"]["showlegend"]) == ("abrupt-recovery-hr-10.png", True)
+    assert legend >= {"tidemem", "tidemem, controls", "star", "popularity"}
+    name, picture = save("Paired differences")
+    assert name == "abrupt-paired-differences-lead-of-tidemem-in-ndcg-5.png"
+    assert picture["layout"]["xaxis"]["title"]["text"] == "Lead of tidemem in NDCG@5"
+
+
+def test_choices_survive_a_new_metric_and_a_reload(open_experiment):
+    page = open_experiment()
+
+    def state():
+        pressed = page.locator("#memory .pill[aria-pressed=true]").all_inner_texts()
+        return pressed, page.locator(".entry[open] .title").all_inner_texts()
+
+    usual = state()
+    page.locator("#memory .pill").nth(2).click()
+    page.locator(".entry[name=notes] > summary").first.click()
+    page.locator(".entry[name=items] > summary").nth(3).click()
+    page.wait_for_function("() => location.hash.includes('item=')")
+    page.get_by_role("link", name="Drift").click()
+    assert (chosen := state()) != usual
+    pick(page, "Metric", "HR@3")
+    assert state() == chosen
+
+    pick(page, "Run", "other").reload()
+    assert page.locator("#summary h1").inner_text() == "other"
+    assert "HR@3 of star" in page.locator("#summary").inner_text()
+    pick(page, "Run", "abrupt")
+    assert state() == chosen
+    assert (open_experiment(), state()) == (page, usual)
+
+
+def test_a_hidden_system_goes_from_everywhere(open_experiment):
+    page = open_experiment()
+
+    def hide(*systems):
+        for system in systems:
+            (button := page.locator("#accuracy").get_by_role("button", name=system)).click()
+            assert button.evaluate("node => node === document.activeElement")
+        texts = drawn(page).locator("table, .tile, select, .chart, .heading").all_text_contents()
+        data = page.locator(".chart").evaluate_all("charts => charts.map((chart) => chart.data)")
+        return json.dumps([texts, data])
+
+    assert set(re.findall("star|tidemem|popularity", hide("star", "tidemem"))) == {"popularity"}
+    assert "popularity" not in hide("popularity")
+    page.locator("#summary").get_by_role("button", name="star").click()
+    assert len(traces(page, "Systems")) == 1
+
+
+def test_every_figure_can_be_read_on_a_dark_phone_by_keyboard(open_experiment, experiment):
+    page = drawn(open_experiment(width=360, theme="dark"))
+    assert page.evaluate(BRIGHTEST) < 64
+    scores = card(page, "Systems").locator(".annotation-text")
+    card(page, "Systems").locator(".chart").hover()
+    assert (scores.count(), scores.evaluate_all(COVERED)) == (3, [])
+    assert page.locator("figure summary").count() == page.locator(".chart").count()
+
+    page.get_by_role("link", name="Drift").press("Enter")
+    enter(page, (recovery := card(page, "Recovery")).locator("summary"))
+    system = json.loads((experiment / "run.json").read_text())["drift"]["systems"]["tidemem"]
+    values = [step["accuracy"]["changed"]["value"] for step in system["curve"][:4]]
+    cells = recovery.locator("tbody tr").first.locator("td")
+    cells.first.wait_for()
+    assert [cell.split()[0] for cell in cells.all_inner_texts()[1:]] == [f"{v:.3f}" for v in values]
+
+    page.locator("figure details").evaluate_all("all => all.forEach((node) => node.open = true)")
+    page.locator("figure:not(:has(td))").first.wait_for(state="detached")
+    drawn(page).emulate_media(color_scheme="light")
+    page.wait_for_function(
+        "() => document.querySelector('#drift .chart').layout.paper_bgcolor === '#fff'"
+    )
+
+
+def test_a_thin_step_is_a_gap_and_a_chart_with_no_point_says_why(open_report, tmp_path):
+    def times(pair):
+        """Two events of one time share a step, so only two pairs have a step 1."""
+        return [0.0, 1.0, 2.0, 3.0] if pair % 40 == 0 else [0.0, 0.0, 2.0, 3.0]
+
+    drift = measured_drift(times, lambda pair, time: pair % 20 == 0)
+    page = open_report(write_run(tmp_path / "run", {"tidemem": [1] * 30}, drift=drift))
+    lone, band, *lines = traces(page, "Recovery")
+    assert [[y is None for y in line["y"]] for line in lines] == [[False, True, False, False]] * 2
+    assert (lone["x"], band["x"]) == ([0], [2, 3, 3, 2])
+    assert lone["error_y"]["array"][0] > 0
+
+    recovery = card(choose(page, "Show", "Share of controls"), "Recovery")
+    assert "No step has enough hits" in recovery.inner_text()
+    assert recovery.locator(".chart").is_hidden()
+
+
+def test_the_headline_agrees_with_the_table_after_a_late_dip(open_report, tmp_path):
+    def dip():
+        return measured_drift(
+            lambda pair: [0.0, 1.0, 2.0, 3.0], lambda pair, time: time != 2 or pair >= 20
+        )
+
+    earlier = dip()
+    figures = earlier["systems"]["tidemem"]
+    del figures["finding"]
+    figures["drop"] = {"value": 0.5, "ci95": [0.4, 0.6]}
+    figures["events_to_recover"] = {"value": 0, "ci95": [0, 3]}
+    runs = {"now": dip(), "earlier": earlier}
+    page = open_report(
+        *(write_run(tmp_path / n, {"tidemem": [1] * 30}, drift=d) for n, d in runs.items())
+    )
+
+    def told():
+        cells = card(page, "By system").locator("td").all_inner_texts()[5:7]
+        headline = page.locator("#drift > .heading").first.inner_text()
+        return headline, [cell.split("\n")[0] for cell in cells]
+
+    headline, cells = told()
+    assert re.search(r"change, 0% .* dips later, and is at 90% .* after 3 events", headline)
+    assert cells == ["0%", "3"]
+
+    pick(page, "Run", "earlier")
+    headline, cells = told()
+    assert ("is not shown" in headline, any(map(str.isdigit, "".join(cells)))) == (True, False)
+    assert "Run it again" in page.locator("#summary").inner_text()
+
+
+def test_the_demos_page_says_that_its_data_is_generated(open_file, tidemem, tmp_path, monkeypatch):
+    shop = partial(write_shop, customers=4)
+    monkeypatch.setattr("tidemem.cli.commands.demo.run.write_shop", shop)
+    monkeypatch.chdir(tmp_path)
+    assert tidemem("demo")[0] == 0
+    notice = open_file(tmp_path / "tidemem-demo.html").locator("#summary .notice li").first
+    assert notice.inner_text() == "The data is generated: it shows how tidemem works, not how well."
 
 
 def test_markup_in_titles_ids_notes_and_names_stays_text(open_report, tidemem, tmp_path):
@@ -101,13 +374,18 @@ def test_old_empty_and_unlike_runs_share_a_narrow_page(open_report, tmp_path):
         width=360,
     )
     assert "uniform:9 (reversed)" in page.locator(".notice").first.inner_text()
+    assert "0.000 to 0.000" not in page.locator("main").text_content()
     assert "2,767" in page.locator("#lm-spend").text_content()
     assert "shared-topic" in card(page, "Notes and their links").text_content()
     assert "No event was scored" in choose(page, "Run", "empty").locator("#accuracy").inner_text()
     assert "3 epochs" in choose(page, "Run", "run-v3").locator("#summary").inner_text()
 
     def colours(run):
-        return dict(choose(page, "Run", run).locator(".chart.lines").evaluate_all(COLOURS))
+        return dict(
+            choose(page, "Run", run)
+            .locator(".card:has(h3:text('over time')) .chart")
+            .evaluate_all(COLOURS)
+        )
 
     assert len(set((first := colours("nine")).values())) == 9
     assert colours("reversed") == first

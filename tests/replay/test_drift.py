@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from builders import DAY, START, TOPICS, event, ranks_of, replay_rows, shelf, write_rows
+from ranked_runs import OneAxis
 
 from tidemem.replay.drift.measure import measure
 from tidemem.replay.drift.planting import Planting, Subject
@@ -70,16 +71,6 @@ def test_with_nothing_planted_the_ranks_are_a_replays(tmp_path):
     options = {"systems": ("tidemem", "star"), "score_from": CHANGE}
     done = replay_rows(tmp_path, LOG[:144], ITEMS, scenario=Scenario("none"), **options)
     assert ranks_of(done) == ranks_of(replay_rows(tmp_path, LOG[:144], ITEMS, **options))
-
-
-class OneAxis:
-    """Users and items named `a...` lie at 1, and the others at -1."""
-
-    def of_user(self, name):
-        return self.of_items([name])[0]
-
-    def of_items(self, names):
-        return np.array([[1.0 if name[0] == "a" else -1.0] for name in names]).reshape(-1, 1)
 
 
 def test_each_measure_on_a_case_worked_by_hand():

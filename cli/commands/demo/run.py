@@ -20,6 +20,7 @@ from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import Settings
 
 _EXPLAINED_ITEMS = 3
+_CAVEAT = "The data is generated: it shows how tidemem works, not how well."
 _REPORT = Path("tidemem-demo.html")
 
 
@@ -28,7 +29,7 @@ def run(arguments: Namespace) -> None:
         raise InputError("the live demo saves no run; drop --out or --kafka")
     show(
         plain("A synthetic shop, whose customers move from hobby to hobby.", "bold"),
-        "The data is generated: it shows how tidemem works, not how well.",
+        _CAVEAT,
         "",
     )
     with tempfile.TemporaryDirectory(prefix="tidemem-demo-") as scratch:
@@ -44,6 +45,7 @@ def run(arguments: Namespace) -> None:
             show_results,
             folder,
             arguments.replace,
+            caveats=[_CAVEAT],
         )
         write_report([folder], report := _report_path(), [SHOWCASE_USER], SAMPLED_USERS)
     assert done.view is not None

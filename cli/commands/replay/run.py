@@ -1,7 +1,7 @@
 """Runs `tidemem replay`."""
 
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -100,8 +100,12 @@ def replay_files(
     out: Path | None,
     replace: bool,
     flags: Namespace | None = None,
+    caveats: Sequence[str] = (),
 ) -> Replay:
-    """`tell` gets the results once the run is saved, and also if saving it fails."""
+    """`tell` gets the results once the run is saved, and also if saving it fails.
+
+    `caveats` are warnings that the caller has shown, to be saved with the run.
+    """
     if out:
         check_destination(out, replace=replace)
     models = models_of(flags, cache_folder()) if flags else Models()
@@ -132,6 +136,7 @@ def replay_files(
             done = replay(*given, deploy, models, instructions, checkpoints, verdict=verdict)
             ending.callback(tell, done.results)
             ending.callback(warn, [text for text in done.results.warnings if text not in told])
+            done.results.warnings[:0] = caveats
             if out:
                 progress("Saving the run", None)
                 save_run(out, done, dataset, replace=replace)

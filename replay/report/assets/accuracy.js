@@ -1,7 +1,6 @@
 // One run's systems, their differences, and accuracy over time.
 
-const HOLLOW = "A hollow marker's interval includes zero.";
-const chosenLeads = new Map(); // by run
+const HOLLOW = "With 95% intervals. A hollow marker's interval includes zero.";
 
 function accuracySection({ run, metric }) {
   if (!run.scored) {
@@ -14,6 +13,7 @@ function accuracySection({ run, metric }) {
     "Accuracy",
     run.drift &&
       heading("h2", "Accuracy", "After the change, over changed users and controls together."),
+    legend(systemsOf(run)),
     el("div.grid", systemsCard(run, metric), differencesCard(run, metric)),
     periodsCard(run, metric),
     folded("Every metric", metricsTable(run, metric)),
@@ -23,7 +23,9 @@ function accuracySection({ run, metric }) {
 /** The lead's difference from each other system, the strongest of them first. */
 function leadsOver(run, lead, metric) {
   const pairing = report.comparison.within_runs.find((each) => each.run === run.name);
-  const own = (pairing?.differences ?? []).filter((each) => each.system === lead);
+  const own = (pairing?.differences ?? []).filter(
+    (each) => each.system === lead && isShown(each.other_system),
+  );
   const order = rankedSystems(run, metric);
   own.sort((a, b) => order.indexOf(a.other_system) - order.indexOf(b.other_system));
   return own.map(({ other_system: system, difference }) => ({
@@ -48,16 +50,15 @@ function systemsCard(run, metric) {
 }
 
 function differencesCard(run, metric) {
-  if (!leadsOver(run, run.lead, metric).length) return null;
-  const body = el("div");
-  const show = (lead) => {
-    chosenLeads.set(run, lead);
-    const title = `Lead in ${metricName(metric)} over each system`;
-    fill(body, intervalChart(leadsOver(run, lead, metric), title, { differences: true }));
-  };
-  show(chosenLeads.get(run) ?? run.lead);
-  const menu = choice("Lead of", systemsOf(run), chosenLeads.get(run), show);
-  return el("div.card", heading("h3", "Paired differences", HOLLOW, menu), body);
+  const systems = shownOf(systemsOf(run));
+  const lead = chosen("lead", systems, String, leadOf(run));
+  const rows = leadsOver(run, lead, metric);
+  if (!rows.length) return null;
+  return el(
+    "div.card",
+    heading("h3", "Paired differences", HOLLOW, menu("Lead of", "lead", systems, lead)),
+    intervalChart(rows, `Lead of ${lead} in ${metricName(metric)}`, { differences: true }),
+  );
 }
 
 function periodsCard(run, metric) {
@@ -69,14 +70,14 @@ function periodsCard(run, metric) {
     periods.map((period) => ({
       x: moment(period.middle),
       estimate: estimateOf(period.systems[system], metric),
-      caption: `${when(period.first)} to ${when(period.last)}, ${counted(period.events, "event")}`,
+      label: `${when(period.first)} to ${when(period.last)}`,
+      caption: counted(period.events, "event"),
     }));
   const [systems, y] = [rankedSystems(run, metric), { title: metricName(metric) }];
   return card(
     "Accuracy over time",
     `${periods.length} periods with about as many scored events each. A band is a 95% interval.`,
-    legend(systems),
-    lineChart({ systems, lead: run.lead, points, x: { type: "date" }, y, height: 280 }),
+    lineChart({ systems, lead: leadOf(run), points, x: { type: "date" }, y, height: 280 }),
   );
 }
 

@@ -1,15 +1,8 @@
-// The one place that calls Plotly.
+// Charts, as Plotly draws them in the page.
 
-const themed = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
-const [INK, MUTED] = [themed("ink"), themed("muted")];
 const FONT = { family: getComputedStyle(document.body).fontFamily, size: 12 };
 const CHARACTER_PIXELS = 7;
-const CONFIG = {
-  displaylogo: false,
-  modeBarButtons: [["toImage"]],
-  toImageButtonOptions: { filename: "tidemem-chart", scale: 2 },
-  typesetMath: false,
-};
+const CONFIG = { displayModeBar: false, typesetMath: false };
 
 /** Plotly reads tags and entities in every label, so whatever a run supplies goes through this. */
 function literal(text) {
@@ -38,7 +31,7 @@ function labelledAxis(labels, more) {
 function rowAxis(labels, pixels) {
   const fitted = labels.map((label) => shortened(label, Math.floor(pixels / CHARACTER_PIXELS)));
   const range = [labels.length - 0.5, -0.5];
-  return labelledAxis(fitted, { range, tickfont: { color: INK }, ticklabelstandoff: 8 });
+  return labelledAxis(fitted, { range, tickfont: { color: themed("ink") }, ticklabelstandoff: 8 });
 }
 
 function errorBars(estimates, color, more) {
@@ -47,9 +40,9 @@ function errorBars(estimates, color, more) {
   return { array: reach(1, 1), arrayminus: reach(0, -1), color, thickness: 1.5, width: 0, ...more };
 }
 
-const GUIDE = { type: "line", line: { color: MUTED, width: 1.2, dash: "dot" } };
-const upright = (x) => ({ ...GUIDE, x0: x, x1: x, yref: "paper", y0: 0, y1: 1 });
-const level = (y) => ({ ...GUIDE, y0: y, y1: y, xref: "paper", x0: 0, x1: 1 });
+const guide = () => ({ type: "line", line: { color: themed("muted"), width: 1.2, dash: "dot" } });
+const upright = (x) => ({ ...guide(), x0: x, x1: x, yref: "paper", y0: 0, y1: 1 });
+const level = (y) => ({ ...guide(), y0: y, y1: y, xref: "paper", x0: 0, x1: 1 });
 
 // One chart at a time, the nearest to the window first, so that a long page stays responsive.
 const waitingCharts = new Set();
@@ -65,15 +58,17 @@ function drawNext() {
   const [node] = [...waitingCharts].sort((a, b) => distance(a) - distance(b));
   waitingCharts.delete(node);
   if (waitingCharts.size) setTimeout(drawNext);
-  if (node.clientWidth) plot(node, node.figure(node.clientWidth));
+  if (node.clientWidth) Plotly.react(node, plotted(node, node.clientWidth, node.clientHeight));
   node.ariaBusy = "false";
 }
 
-function plot(node, { traces, x, y, ...more }) {
+/** A chart's figure at that size, in Plotly's terms. */
+function plotted(node, width, height) {
+  const { traces, x, y, ...more } = node.figure(width);
   const font = { ...FONT, color: themed("ink") };
   const layout = {
-    width: node.clientWidth,
-    height: node.clientHeight,
+    width,
+    height,
     font: { ...FONT, color: themed("muted") },
     paper_bgcolor: themed("card"),
     plot_bgcolor: themed("card"),
@@ -86,12 +81,8 @@ function plot(node, { traces, x, y, ...more }) {
     yaxis: axis(y),
     ...more,
   };
-  Plotly.react(
-    node,
-    traces.map((trace) => ({ hoverinfo: "text", ...trace })),
-    layout,
-    CONFIG,
-  );
+  const data = traces.map((trace) => ({ hoverinfo: "text", showlegend: !!trace.name, ...trace }));
+  return { data, layout, config: CONFIG };
 }
 
 const chartSizes = new ResizeObserver((entries) => {
@@ -105,12 +96,34 @@ const chartSizes = new ResizeObserver((entries) => {
   }
 });
 
-/** Drawn once it has a width, and again when that changes: `figure(width)` says what to draw. */
-function chart(description, height, figure) {
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
+  for (const each of document.querySelectorAll(".chart")) each.draw();
+});
+
+/**
+ * Drawn once it has a width, and again when that changes: `figure(width)` says what to draw.
+ * `figures()` gives the same as a table, for readers with no pointer. `lack()` says why there is
+ * nothing to draw, if so.
+ */
+function chart(description, height, figure, { figures, lack = () => null }) {
   const node = el("div.chart");
-  Object.assign(node, { role: "img", ariaLabel: description, ariaBusy: "true" });
-  Object.assign(node, { figure, draw: () => drawSoon(node) });
+  Object.assign(node, { role: "img", ariaLabel: description, ariaBusy: !lack() });
   node.style.height = `${height}px`;
+  const [numbers, message] = [el("div"), el("p.empty")];
+  const listing = el("details.more", el("summary", "Figures"), numbers);
+  const save = button("button.link", "Save as PNG", () => savePicture(node));
+  const drawing = el("div", node, el("div.tools", listing, save));
+  const list = () => listing.open && fill(numbers, figures());
+  const draw = () => {
+    const why = lack();
+    [drawing.hidden, message.hidden] = [!!why, !why];
+    fill(message, why);
+    if (!why) list();
+    if (node.isConnected) drawSoon(node);
+  };
+  listing.ontoggle = list;
+  Object.assign(node, { figure, draw });
   chartSizes.observe(node);
-  return node;
+  draw();
+  return Object.assign(keyed(description, el("figure", drawing, message)), { draw });
 }

@@ -37,32 +37,3 @@ function form(action, onsubmit, ...fields) {
   };
   return node;
 }
-
-function keyed(key, node) {
-  node.dataset.key = key;
-  return node;
-}
-
-/**
- * Fill a node only if `state` has changed, keeping what is open and focused within it.
- * Those are known again by their path from the nearest element that is `keyed`.
- */
-function refill(node, state, build) {
-  const signature = JSON.stringify(state);
-  if (node.signature === signature) return;
-  node.signature = signature;
-  const parts = () => [...node.querySelectorAll("details, summary, button, select")];
-  const placeOf = (part) => {
-    const home = part.closest("[data-key]") ?? node;
-    const place = [...home.querySelectorAll(part.tagName)].indexOf(part);
-    return `${home.dataset.key} ${part.tagName} ${place}`;
-  };
-  const open = new Set(parts().flatMap((part) => (part.open ? placeOf(part) : [])));
-  const focused = node.contains(document.activeElement) && placeOf(document.activeElement);
-  fill(node, build());
-  for (const part of parts()) if (open.has(placeOf(part))) part.open = true;
-  if (focused) {
-    node.tabIndex = -1;
-    (parts().find((part) => placeOf(part) === focused) ?? node).focus({ preventScroll: true });
-  }
-}

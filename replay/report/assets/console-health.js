@@ -5,7 +5,7 @@ const seconds = orDash((value) => `${tenths(value)} s`);
 
 /** Wilson's interval, which takes the events as independent. */
 function share(hits, count) {
-  if (!count) return { value: null, ci95: [null, null] };
+  if (count < FEWEST_EVENTS) return { value: null, ci95: [null, null] };
   const [rate, room] = [hits / count, 1.96 ** 2 / count];
   const reach = Math.sqrt(rate * (1 - rate) * room + room ** 2 / 4);
   const bound = (side) => (rate + room / 2 + side * reach) / (1 + room);
@@ -18,7 +18,8 @@ function span({ timeline, started_at, now }, since, until) {
   const sum = (key) => within.reduce((total, tick) => total + tick[key], 0);
   const length = Math.max(Math.min(until, now) - Math.max(since, started_at), 1);
   const [events, lists] = [sum("events") / length, sum("lists") / length];
-  return { events, lists, scored: sum("scored"), hitRate: share(sum("hits"), sum("scored")) };
+  const [hits, scored] = [sum("hits"), sum("scored")];
+  return { events, lists, hits, scored, hitRate: share(hits, scored) };
 }
 
 /** Up to an hour, cut into equal spans of whole ticks. `x` is minutes from now. */
@@ -32,6 +33,12 @@ function spans(status) {
     found.push({ x, ...span(status, since, since + width) });
   }
   return found;
+}
+
+function hitRateTile({ hits, scored, hitRate }) {
+  const count = `${whole(hits)} of ${counted(scored, "choice")} in the last hour`;
+  const bounds = interval(hitRate, percent);
+  return tile("Served hit rate", percent(hitRate.value), bounds ? `${bounds}; ${count}` : count);
 }
 
 function healthTiles(status) {
@@ -50,11 +57,7 @@ function healthTiles(status) {
       seconds(status.memory_staleness_seconds),
       lag && `${counted(status.memory_backlog, "update")} waiting`,
     ),
-    tile(
-      "Served hit rate",
-      percent(hour.hitRate.value),
-      `of ${counted(hour.scored, "choice")} in the last hour`,
-    ),
+    hitRateTile(hour),
     tile(
       "Language model",
       lm ? (lm.outage ? "Down" : "Up") : "None",
@@ -74,24 +77,31 @@ function healthTiles(status) {
 function healthSection() {
   let points = [];
   const [problems, tiles] = [Object.assign(el("div"), { role: "alert" }), el("div.tiles")];
-  const timeChart = (y, format, estimates) =>
+  const timeChart = (y, format, estimates, tooFew) =>
     lineChart({
       systems: ["tidemem"],
       lead: "tidemem",
-      points: () => points.flatMap(estimates),
+      points: () => points.map((at) => ({ x: at.x, label: tenths(at.x), ...estimates(at) })),
       x: { title: "Minutes from now" },
       y,
       format,
       height: 240,
+      tooFew,
     });
-  const rate = timeChart({ title: "Events a second" }, tenths, ({ x, events }) => ({
-    x,
-    estimate: { value: events, ci95: [null, null] },
-  }));
-  const hits = timeChart({ title: "Served hit rate", tickformat: ".0%" }, percent, (point) =>
-    point.scored < FEWEST_EVENTS
-      ? []
-      : { x: point.x, estimate: point.hitRate, caption: counted(point.scored, "choice") },
+  const rate = timeChart(
+    { title: "Events a second" },
+    tenths,
+    ({ events }) => ({ estimate: { value: events, ci95: [null, null] } }),
+    "Nothing is measured yet.",
+  );
+  const hits = timeChart(
+    { title: "Served hit rate", tickformat: ".0%" },
+    percent,
+    ({ scored, hitRate }) => ({
+      estimate: hitRate,
+      caption: counted(scored, "choice"),
+    }),
+    "Too few choices have followed a served list.",
   );
   const caption =
     "Choices that were in a list served to their user since the choice before. " +

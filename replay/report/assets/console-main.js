@@ -4,8 +4,10 @@ const PAUSE_MS = 1500;
 const SILENT_SECONDS = 120; // after which an experiment that has not ended is said to be silent
 
 let clockAhead = 0; // the server's, in seconds
+let experiment = null;
+const now = () => Date.now() / 1000 + clockAhead;
 const health = healthSection();
-const user = userSection(() => Date.now() / 1000 + clockAhead);
+const user = userSection(now);
 const experimentBox = el("div");
 const tokenField = field("Token", { type: "password" });
 const signIn = el(
@@ -15,7 +17,7 @@ const signIn = el(
 );
 signIn.hidden = true;
 
-function experimentSection(experiment, isSilent) {
+function experimentSection(isSilent) {
   if (!experiment) {
     const command = `tidemem drift --live --scenario abrupt --url ${location.origin}`;
     const words = `None is running. Start one with ${command}, or on workers, --kafka and --console.`;
@@ -32,7 +34,13 @@ function experimentSection(experiment, isSilent) {
       el("p.empty", "The curves begin once users of both groups have had events."),
     );
   node.firstChild.after(progress);
-  return node;
+  return about(node, "live experiment", `scenario ${scenario}`, counted(scored, "scored event"));
+}
+
+function showExperiment() {
+  const isSilent = experiment && now() - experiment.updated_at > SILENT_SECONDS;
+  const state = [{ ...experiment, updated_at: null }, isSilent, location.hash];
+  refill(experimentBox, state, () => experimentSection(isSilent));
 }
 
 async function poll() {
@@ -41,10 +49,8 @@ async function poll() {
     clockAhead = status.now - Date.now() / 1000;
     signIn.hidden = true;
     health.show(status);
-    const experiment = await call("GET", "experiment");
-    const isSilent = experiment && status.now - experiment.updated_at > SILENT_SECONDS;
-    const state = [{ ...experiment, updated_at: null }, isSilent];
-    refill(experimentBox, state, () => experimentSection(experiment, isSilent));
+    experiment = await call("GET", "experiment");
+    showExperiment();
     await user.show(status);
   } catch (error) {
     signIn.hidden = error.status !== 401;
@@ -58,20 +64,14 @@ function pollSoon() {
   setTimeout(document.hidden ? pollSoon : poll, PAUSE_MS);
 }
 
-fill(document.querySelector("main"), signIn, health.node, user.node, experimentBox);
-fill(
-  document.querySelector("nav"),
-  ["Health", "User", "Drift"].map((label) =>
-    Object.assign(el("a", label), { href: `#${label.toLowerCase()}` }),
-  ),
-);
+const main = about(document.querySelector("main"), location.host);
+fill(main, signIn, health.node, user.node, experimentBox);
+fill(document.querySelector("nav"), ["Health", "User", "Drift"].map(sectionLink));
 fill(
   document.querySelector("footer"),
   `tidemem ${report.version}. Times are UTC, and intervals 95%. The routes are described in `,
   Object.assign(el("a", "openapi.json"), { href: "openapi.json" }),
   ".",
 );
-matchMedia("(prefers-color-scheme: dark)").onchange = () => {
-  for (const each of document.querySelectorAll(".chart")) each.draw();
-};
+addEventListener("hashchange", showExperiment);
 poll();

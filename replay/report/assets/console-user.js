@@ -44,7 +44,7 @@ function userSection(now) {
         "Send event",
         () => send(what.input.value, kind),
         what,
-        choice("Kind", KINDS, kind, (chosen) => (kind = chosen)),
+        choice("Kind", KINDS, kind, (picked) => (kind = picked)),
       ),
       form("State it", state, wish),
       outcome,
@@ -63,16 +63,20 @@ function userSection(now) {
       number: at + 1,
       events: note.sources.toSorted((a, b) => a.timestamp - b.timestamp),
     }));
+    const behind = (owner) =>
+      owner.startsWith("user:") &&
+      button("button.pill", "Show this user", () => choose(owner.slice("user:".length)));
+    const reader = { userId, lanes, behind };
     const noteNode = (lane) =>
       withActions(
         lane.note.id,
-        noteEntry(lane, userId),
+        noteEntry(lane, reader),
         button("button.pill", "Remove this note", () => remove(lane.note)),
       );
     const itemNode = (item, at) =>
       withActions(
         item.item_id,
-        itemEntry(item, at + 1, userId, lanes),
+        itemEntry(item, at + 1, reader),
         KINDS.slice(0, -1).map((each) => button("button.pill", each, () => send(item.item_id, each))),
       );
     const versions = memory.notes.map((note) => [note.id, note.version]);

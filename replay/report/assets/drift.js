@@ -9,44 +9,46 @@ const SCENARIOS = {
   none: "Nothing was planted, so the two groups should not differ.",
 };
 
+const GAPS = "A gap: too few users or hits.";
 const SCALES = [
   {
     name: "HR@10",
-    caption: `Solid: changed users. Dashed: controls. Each point has ${FEWEST_EVENTS}+ events.`,
+    caption: `Solid: changed users. Dashed: controls. A band is a 95% interval. ${GAPS}`,
     group: "changed",
     format: decimal,
     y: { title: "HR@10" },
   },
   {
     name: "Share of controls",
-    caption: `Dotted: recovered. Each point has ${FEWEST_EVENTS}+ control hits.`,
+    caption: `The changed users' HR@10 over the controls'. Dotted: recovered. ${GAPS}`,
     group: "ratio",
     format: percent,
-    y: { title: "Of the controls' HR@10", tickformat: ".0%" },
+    y: { title: "Share of the controls' HR@10", tickformat: ".0%" },
+    tooFew: "No step has enough hits to be set against the controls. Try a larger log.",
   },
 ];
-let [chosenScale] = SCALES;
+const scaleName = (scale) => scale.name;
+const chosenScale = () => chosen("scale", SCALES, scaleName);
 
 const TABLE_CAPTION = "HR@10 after the change, with 95% intervals. A dash: too little to tell.";
 
 const driftSteps = (run) => Object.values(run.drift?.systems ?? {})[0]?.curve ?? [];
-const hasCurves = (run) => driftSteps(run).some((step) => step.changed_events >= FEWEST_EVENTS);
+const hasCurves = (run) => driftSteps(run).some((step) => step.accuracy.changed.value != null);
 
 function driftSection({ run }) {
   if (!run.drift) return null;
   const { scenario, change_at, changed_users, control_users, detector } = run.drift;
   const caption =
     `${counted(changed_users, "changed user")} from ${day(change_at)}, beside ` +
-    `${counted(control_users, "control")}. ${SCENARIOS[scenario.name]} ` +
-    `Here ${recoveryInWords(run)}.`;
-  const curves = () => [
-    legend(Object.keys(run.drift.systems)),
+    `${counted(control_users, "control")}. ${SCENARIOS[scenario.name]}` +
+    (leadOf(run) ? ` Here ${recoveryInWords(run)}.` : "");
+  const curves = () =>
     el(
       "div.grid",
-      recoveryCard("Recovery", () => recoveryChart(run, 320)),
+      recoveryCard("Recovery", recoveryChart(run, 320)),
       card(
         "What was kept of the old interest",
-        "Recommendations nearer the old taste than the partner's. Dashed: controls.",
+        `Recommendations nearer the old taste than the partner's. Dashed: controls. ${GAPS}`,
         stepChart(run, "kept", {
           group: "changed",
           format: percent,
@@ -54,78 +56,56 @@ function driftSection({ run }) {
           y: { title: "Share of the top ten", tickformat: ".0%" },
         }),
       ),
-    ),
-  ];
+    );
   return section(
     "Drift",
     heading("h2", `Drift: ${scenario.name}`, caption),
-    hasCurves(run)
-      ? curves()
-      : el("p.empty", "Too few events were scored to draw recovery curves."),
+    legend(Object.keys(run.drift.systems)),
+    hasCurves(run) ? curves() : el("p.empty", "Too few users were scored to draw recovery curves."),
     run.scored && card("By system", TABLE_CAPTION, recoveryTable(run)),
     detector && [
-      heading(
-        "h3",
-        "The drift detector",
-        "By users with an alarm after the change, with 95% intervals.",
-      ),
+      heading("h3", "The drift detector", "By users with an alarm after the change, with 95% intervals."),
       detectorTiles(detector),
     ],
   );
 }
 
-/** `draw` makes the card's charts, on the scale that is chosen. */
-function recoveryCard(title, draw) {
-  const node = el("div.card");
-  const [words, body] = [el("span"), el("div.stack")];
-  const show = (scale) => {
-    chosenScale = scale;
-    fill(words, scale.caption);
-    fill(body, draw());
-  };
-  show(chosenScale);
-  const menu = choice("Show", SCALES, chosenScale, show, (scale) => scale.name);
-  return fill(node, heading("h3", title, words, menu), body);
+function recoveryCard(title, ...charts) {
+  const scales = menu("Show", "scale", SCALES, chosenScale(), scaleName);
+  return el("div.card", heading("h3", title, chosenScale().caption, scales), charts);
 }
 
 function recoveryChart(run, height) {
-  const goal = chosenScale.group === "ratio" ? run.drift.scenario.recovered_at : null;
-  return stepChart(run, "accuracy", { ...chosenScale, goal, height });
+  const scale = chosenScale();
+  const goal = scale.group === "ratio" ? run.drift.scenario.recovered_at : null;
+  return stepChart(run, "accuracy", { ...scale, goal, height });
 }
 
 function stepChart(run, measure, { group, ...style }) {
   const steps = driftSteps(run);
   const labels = steps.map(({ since }, at) => (at === steps.length - 1 ? `${since}+` : `${since}`));
-  const events = (step, part) => (part === "control" ? step.control_events : step.changed_events);
-  const support = (step, part) =>
-    part === "ratio"
-      ? Math.min(step.changed_events, Math.round(step.control_events * step.accuracy.control.value))
-      : events(step, part);
+  const count = 1 + steps.findLastIndex((step) => step.changed_events || step.control_events);
   const of = (part) => (system) =>
-    run.drift.systems[system].curve.flatMap((step, at) => {
-      const caption = `${labels[at]} since the change; ${counted(events(step, part), "event")}`;
-      return support(step, part) < FEWEST_EVENTS
-        ? []
-        : { x: at, estimate: step[measure][part], caption };
-    });
-  const last = steps.findLastIndex(
-    (s) => Math.max(s.changed_events, s.control_events) >= FEWEST_EVENTS,
-  );
+    run.drift.systems[system].curve.slice(0, count).map((step, at) => ({
+      x: at,
+      label: `Step ${labels[at]}`,
+      estimate: step[measure][part],
+      caption: counted(part === "control" ? step.control_events : step.changed_events, "event"),
+    }));
   return lineChart({
-    systems: Object.keys(run.drift.systems),
-    lead: run.lead,
+    systems: shownOf(Object.keys(run.drift.systems)),
+    lead: leadOf(run),
     points: of(group),
     controls: group === "changed" && of("control"),
-    x: labelledAxis(labels.slice(0, last + 1), {
-      title: "Events seen since the change",
-      tickangle: 0,
-    }),
+    x: labelledAxis(labels.slice(0, count), { title: "Events seen since the change", tickangle: 0 }),
+    tooFew: "No step has enough users to draw.",
     ...style,
   });
 }
 
 /** From the same figures as the system's row in the table. */
-function recoveryInWords({ drift, lead }) {
+function recoveryInWords(run) {
+  const [drift, lead] = [run.drift, leadOf(run)];
   const { drop, events_to_recover, finding } = drift.systems[lead];
   if (!finding) return `the drop of ${lead} is not shown, as an earlier release measured it`;
   if (finding === "too_few") return `${lead} has too few users or hits to measure a drop`;
@@ -139,7 +119,7 @@ function recoveryInWords({ drift, lead }) {
   const back =
     finding === "recovered"
       ? `is at ${goal} after ${counted(events_to_recover.value, "event")}`
-      : `is not seen back at ${goal}`;
+      : `is not seen to regain and keep ${goal}`;
   return `${lead} ${fall}, and ${back}`;
 }
 
@@ -152,12 +132,13 @@ function recoveryCell({ finding, events_to_recover }) {
 function recoveryTable(run) {
   const { systems, scenario } = run.drift;
   const [first] = Object.keys(systems);
+  const ofFirst = (cell) => (isShown(first) ? [cell] : []);
   const row = ([system, { accuracy, behind_first, drop, kept }]) => [
     systemLabel(system),
     estimateCell(accuracy.changed, decimal),
     estimateCell(accuracy.control, decimal),
     estimateCell(accuracy.difference, signed),
-    system === first ? "" : estimateCell(behind_first, signed),
+    ...ofFirst(system === first ? "" : estimateCell(behind_first, signed)),
     estimateCell(drop, percent),
     recoveryCell(systems[system]),
     estimateCell(kept.changed, percent),
@@ -168,13 +149,13 @@ function recoveryTable(run) {
     "Changed users",
     "Controls",
     "Changed less controls",
-    `Lead of ${first}`,
+    ...ofFirst(`Lead of ${first}`),
     "Drop at the change",
     `Events to regain ${percent(scenario.recovered_at)}`,
     "Old interest kept",
     "Old interest in controls",
   ];
-  const rows = Object.entries(systems);
+  const rows = Object.entries(systems).filter(([system]) => isShown(system));
   rows.sort(([, a], [, b]) => b.accuracy.changed.value - a.accuracy.changed.value);
   return table(columns, rows.map(row));
 }
@@ -188,6 +169,6 @@ function detectorTiles(detector) {
     ["False alarms per 100 events", detector.false_alarms_per_100_events, hundredths],
   ];
   const show = ([label, score, format]) =>
-    tile(label, format(score.value), interval(score, format));
+    tile(label, format(score.value), interval(score, format) || "Too few users to tell");
   return el("div.tiles", scores.map(show));
 }

@@ -26,7 +26,19 @@ function section(label, ...children) {
   const node = el("section", children);
   node.id = label.toLowerCase().replaceAll(" ", "-");
   node.dataset.label = label;
-  return node;
+  return keyed(node.id, node);
+}
+
+/** It leaves the address alone, whose fragment holds the reader's choices. */
+function sectionLink(label) {
+  const id = label.toLowerCase().replaceAll(" ", "-");
+  const onclick = (event) => {
+    event.preventDefault();
+    const target = Object.assign(document.getElementById(id), { tabIndex: -1 });
+    target.focus({ preventScroll: true });
+    target.scrollIntoView();
+  };
+  return Object.assign(el("a", label), { href: `#${id}`, onclick });
 }
 
 function card(title, caption, ...children) {
@@ -34,7 +46,7 @@ function card(title, caption, ...children) {
 }
 
 function folded(title, ...children) {
-  return el("details.card", el("summary", title), children);
+  return keyed(title, el("details.card", el("summary", title), children));
 }
 
 function tile(label, value, caption) {
@@ -88,10 +100,46 @@ function table(columns, rows) {
     "tbody",
     rows.map((row) => el("tr", row.map(cell))),
   );
-  return el("div.scroll", el("table", head, body));
+  return Object.assign(el("div.scroll", el("table", head, body)), { tabIndex: 0 });
 }
 
 function estimateCell(estimate, format, best = false) {
   const bounds = el("span.interval", interval(estimate, format));
   return el(best ? "td.best" : "td", format(estimate.value), bounds);
+}
+
+function keyed(key, node) {
+  node.dataset.key = key;
+  return node;
+}
+
+/**
+ * Fill a node only if `state` has changed, keeping what is open and focused within it.
+ * A part that `isChosen` opens by the reader's choices instead. The rest are known again by the
+ * `keyed` elements around them, and their place in the nearest.
+ */
+function refill(node, state, build) {
+  const signature = JSON.stringify(state);
+  if (node.signature === signature) return;
+  node.signature = signature;
+  const parts = () => [...node.querySelectorAll("details, summary, button, select, .scroll")];
+  const keysOf = (part) => {
+    const home = part?.closest("[data-key]");
+    return home ? `${keysOf(home.parentElement)} ${home.dataset.key}` : "";
+  };
+  const placeOf = (part) => {
+    const home = part.closest("[data-key]") ?? node;
+    const place = [...home.querySelectorAll(part.tagName)].indexOf(part);
+    return `${keysOf(part)} ${part.tagName} ${place}`;
+  };
+  const open = new Set(parts().flatMap((part) => (part.open ? placeOf(part) : [])));
+  const active = node.contains(document.activeElement) && document.activeElement;
+  const [focused, top] = active ? [placeOf(active), active.getBoundingClientRect().top] : [];
+  fill(node, build());
+  for (const part of parts()) if (!part.isChosen && open.has(placeOf(part))) part.open = true;
+  if (!active) return;
+  const heir = parts().find((part) => placeOf(part) === focused);
+  node.tabIndex = -1;
+  (heir ?? node).focus({ preventScroll: true });
+  if (heir && top >= 0 && top < innerHeight) scrollBy(0, heir.getBoundingClientRect().top - top);
 }

@@ -4,6 +4,20 @@ const SHOWN_ROWS = 3;
 
 const itemName = (item) => item.title || item.item_id;
 
+/** An item by its title, and anything else as in "User 42". */
+function ownerName({ owner, owner_title }) {
+  return shortened(owner_title || owner[0].toUpperCase() + owner.slice(1).replace(":", " "), 120);
+}
+
+/**
+ * A name that opens. An entry's `reader` has the `userId` and `lanes` of its user, and
+ * `behind(owner, {noteId, itemId})`, which gives what to show of an owner, if anything.
+ */
+function opening(words, behind) {
+  if (!behind) return words;
+  return el("details.opening", el("summary", words), el("div", behind));
+}
+
 /** Of the entries of one group, the browser keeps one open at a time. */
 function entry(group, number, title, caption, ...parts) {
   const words = el("span", el("span.title", title), el("br"), el("span.small.muted", caption));
@@ -17,7 +31,7 @@ const part = (title, ...children) => el("div", el("h4", title), children);
 
 /** Rows of a key and its words; all but the first few are behind a click. */
 function foldedRows(rows) {
-  const line = ([key, ...words]) => el("li", el("span", key), el("span", words));
+  const line = ([key, ...words]) => el("li", el("span", key), el("div", words));
   const rest = rows.slice(SHOWN_ROWS);
   return [
     el("ul", rows.slice(0, SHOWN_ROWS).map(line)),
@@ -31,7 +45,19 @@ function eventList(events, userId) {
   return foldedRows(events.map((e) => [day(e.timestamp), who(e), shortened(itemName(e), 120)]));
 }
 
-function noteEntry({ note, number, events }, userId) {
+/** A note's events, and how many of them are not at hand. */
+function trailOf(note, events, userId) {
+  const cut = `The trail is cut: ${whole(events.length)} of its ${whole(note.events)} events are here.`;
+  return [eventList(events, userId), events.length < note.events && el("p.small.muted", cut)];
+}
+
+function linkTo(end, noteId, reader) {
+  const repeats = end.owner_title && end.text.startsWith(end.owner_title);
+  const words = [el("b", ownerName(end)), !repeats && `: ${end.text}`];
+  return opening(words, reader.behind(end.owner, { noteId }));
+}
+
+function noteEntry({ note, number, events }, reader) {
   const caption =
     (note.stance === "avoids" ? "avoids · " : "") +
     (note.origin === "stated" ? "stated" : counted(note.events, "event")) +
@@ -40,11 +66,7 @@ function noteEntry({ note, number, events }, userId) {
   const labels = [...new Set([...note.tags, ...note.keywords])];
   const linksBy = (relation) => {
     const links = note.links.filter((link) => link.relation === relation);
-    const row = (link) => [
-      hundredths(link.similarity),
-      link.text,
-      el("span.small.muted", ` ${link.owner}`),
-    ];
+    const row = (link) => [hundredths(link.similarity), linkTo(link, link.to_note, reader)];
     return part(`Links: ${relation}`, foldedRows(links.map(row)));
   };
   return entry(
@@ -62,28 +84,41 @@ function noteEntry({ note, number, events }, userId) {
         "p",
         labels.map((label) => el("span.tag", label)),
       ),
-    events.length && part("Events, the latest first", eventList(events.toReversed(), userId)),
+    events.length &&
+      part("Events, the latest first", trailOf(note, events.toReversed(), reader.userId)),
     [...new Set(note.links.map((link) => link.relation))].map(linksBy),
   );
 }
 
-function itemEntry(item, place, userId, lanes) {
+function itemEntry(item, place, reader) {
+  const { userId, lanes } = reader;
+  const telling = [item.item_id, ...item.reason_events.map((event) => event.item_id)];
   const trail = (note) => {
     const own = lanes.find((lane) => lane.note?.id === note.id);
     const arrival = item.links.find((link) => link.to_note === note.id);
-    const whose = own ? `Note ${own.number}` : note.owner;
+    const whose = own ? `Note ${own.number}` : `A note of ${ownerName(note)}`;
     const way = arrival && !own ? `, by a ${arrival.relation} link` : "";
-    // The event on the recommended item says the most, and after it the latest.
-    const onItem = (source) => source.item_id === item.item_id;
-    const sources = [...note.sources].sort(
-      (a, b) => onItem(b) - onItem(a) || b.timestamp - a.timestamp,
+    // The events on the items that are named say the most, and after them the latest.
+    const isTelling = (source) => telling.includes(source.item_id);
+    const sources = (own?.events.length ? own.events : note.sources).toSorted(
+      (a, b) => isTelling(b) - isTelling(a) || b.timestamp - a.timestamp,
     );
-    return el(
+    const node = el(
       own ? "div.trail.own" : "div.trail",
       el("p.small.muted", whose + way),
       el("p", note.text),
-      eventList(sources, userId),
+      trailOf(note, sources, userId),
     );
+    return keyed(note.id, node);
+  };
+  const linked = item.links.flatMap((link) => {
+    const origin = item.notes.find((note) => note.id === link.from_note);
+    return origin.sources.length ? [] : [[link.relation, linkTo(origin, origin.id, reader)]];
+  });
+  const neighbour = (id) => {
+    const owner = `user:${id}`;
+    const behind = reader.behind(owner, { itemId: item.item_id });
+    return el("div", opening(ownerName({ owner }), behind));
   };
   const sourced = item.notes.filter((note) => note.sources.length);
   return entry(
@@ -91,19 +126,28 @@ function itemEntry(item, place, userId, lanes) {
     place,
     shortened(itemName(item), 160),
     item.reason,
-    part(`What lifted its score to ${hundredths(item.score)}`, liftBars(item.lifts)),
+    item.reason_events.length &&
+      part("The events that the reason names", eventList(item.reason_events, userId)),
+    part("What lifted its score", liftBars(item)),
     sourced.length && part("The notes and events behind it", sourced.map(trail)),
-    item.neighbors.length && part("Neighbours who had it", item.neighbors.join(", ")),
+    linked.length && part("Linked from", foldedRows(linked)),
+    item.neighbors.length && part("Neighbours who had it", item.neighbors.map(neighbour)),
   );
 }
 
-function liftBars(lifts) {
-  const causes = Object.entries(lifts).sort(([, a], [, b]) => b - a);
-  const most = Math.max(...causes.map(([, lift]) => Math.abs(lift))) || 1;
+function liftBars({ lifts, score }) {
+  const rounded = Object.entries(lifts).map(([cause, lift]) => [cause, Math.round(100 * lift) / 100]);
+  const causes = rounded.filter(([, lift]) => lift).sort(([, a], [, b]) => b - a);
+  const most = Math.max(...causes.map(([, lift]) => Math.abs(lift)));
   const row = ([cause, lift]) => {
     const bar = el(lift < 0 ? "i.against" : "i");
     bar.style.width = `${(100 * Math.abs(lift)) / most}%`;
-    return [el("span", cause), el("span", bar), el("span.muted", withSign(tenths)(lift))];
+    return [el("span", cause), el("span", bar), el("span.muted", withSign(hundredths)(lift))];
   };
-  return el("div.lifts", causes.map(row));
+  const total = causes.reduce((sum, [, lift]) => sum + lift, 0);
+  const words =
+    `The bars add up to ${withSign(hundredths)(total)}, and the score is ${hundredths(score)}. ` +
+    "A bar is what the score would lose if that cause alone were a typical item's. " +
+    "Causes overlap, and a typical item has a score too, so the two differ.";
+  return [el("div.lifts", causes.map(row)), el("p.small.muted", words)];
 }

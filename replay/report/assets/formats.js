@@ -1,6 +1,7 @@
 // Numbers and times as words. An estimate is `{value, ci95: [low, high]}`; any part may be null.
 
-const orDash = (format) => (value) => (value == null ? "–" : format(value).replace("-", "−"));
+const typeset = (figure) => (/[1-9]/.test(figure) ? figure.replace("-", "−") : figure.replace("-", ""));
+const orDash = (format) => (value) => (value == null ? "–" : typeset(format(value)));
 const decimal = orDash((value) => value.toFixed(3));
 const tenths = orDash((value) => value.toFixed(1));
 const hundredths = orDash((value) => value.toFixed(2));
@@ -36,8 +37,10 @@ function wrapped(text, most) {
   return lines;
 }
 
+/** An earlier release gave a few events an interval of no width, which says nothing. */
 function estimateOf(scores, metric) {
-  return { value: scores?.[metric] ?? null, ci95: scores?.ci95?.[metric] ?? [null, null] };
+  const [low, high] = scores?.ci95?.[metric] ?? [];
+  return { value: scores?.[metric] ?? null, ci95: low === high ? [null, null] : [low, high] };
 }
 
 function interval({ ci95: [low, high] }, format) {

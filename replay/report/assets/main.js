@@ -1,4 +1,4 @@
-// The page shows one run and one metric at a time, and is drawn anew when either changes.
+// The page shows one run and one metric at a time, and is drawn anew when a choice changes.
 
 const SECTIONS = [
   overviewSection,
@@ -10,43 +10,34 @@ const SECTIONS = [
   explorerSection,
   detailsSection,
 ];
-const view = { run: report.runs[0], metric: "hr@10" };
 
-function render(change) {
-  Object.assign(view, change);
-  const sections = SECTIONS.map((build) => build(view, jumpToRun)).filter(Boolean);
-  fill(document.querySelector("main"), sections);
-  const link = ({ id, dataset }) => Object.assign(el("a", dataset.label), { href: `#${id}` });
-  fill(document.querySelector("nav"), sections.map(link));
-}
+let renderings = 0;
 
-function renderControls() {
+function render() {
   const { runs, metrics } = report;
-  fill(
-    document.getElementById("controls"),
-    runs.length > 1 &&
-      choice(
-        "Run",
-        runs,
-        view.run,
-        (run) => render({ run }),
-        (run) => run.name,
-      ),
-    choice("Metric", metrics, view.metric, (metric) => render({ metric }), metricName),
-  );
+  const run = chosen("run", runs, runName);
+  const metric = chosen("metric", metrics, metricName, "hr@10");
+  const [main, controls] = [document.querySelector("main"), document.getElementById("controls")];
+  refill(controls, [run.name, metric], () => [
+    runs.length > 1 && menu("Run", "run", runs, run, runName),
+    menu("Metric", "metric", metrics, metric, metricName),
+  ]);
+  const build = () => SECTIONS.map((sectionOf) => sectionOf({ run, metric }, jumpToRun));
+  refill(aboutRun(main, run), ++renderings, build);
+  const labels = [...main.children].map((node) => node.dataset.label);
+  fill(document.querySelector("nav"), labels.map(sectionLink));
 }
 
 function jumpToRun(run) {
-  render({ run });
-  renderControls();
+  decide("run", run.name);
   document.getElementById("summary").scrollIntoView();
 }
 
-document.title = `tidemem report: ${report.runs.map((run) => run.name).join(", ")}`;
+document.title = `tidemem report: ${report.runs.map(runName).join(", ")}`;
 fill(
   document.querySelector("footer"),
-  `Made by tidemem ${report.version}. Times are UTC. Intervals are 95%, bootstrapped over users `,
+  `Made by tidemem ${report.version}. Times are UTC. Intervals are 95%, over whole users `,
   "or, for drift, over the pairs of users who would swap tastes.",
 );
-renderControls();
+addEventListener("hashchange", render);
 render();

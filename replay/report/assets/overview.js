@@ -1,5 +1,14 @@
 // What concerns several runs at once.
 
+const runName = (run) => run.name;
+
+function aboutRun(node, run, remark) {
+  const scenario = run.drift && `scenario ${run.drift.scenario.name}`;
+  const scoring = `protocol ${run.protocol}, candidates ${run.candidates}`;
+  const size = counted(run.scored, "scored event");
+  return about(node, run.name, run.inputs.log?.name, scenario, scoring, size, remark);
+}
+
 function overviewSection({ run, metric }, chooseRun) {
   if (report.runs.length < 2) return null;
   const { comparable, warnings } = report.comparison;
@@ -7,6 +16,7 @@ function overviewSection({ run, metric }, chooseRun) {
     "All runs",
     heading("h1", counted(report.runs.length, "run"), "Choose one to see it in full below."),
     notice(comparable ? "Take care" : "These runs are not comparable with one another", warnings),
+    legend(allSystems),
     card(
       `${metricName(metric)} by run`,
       "With 95% intervals. The highest of each run is shaded.",
@@ -17,66 +27,64 @@ function overviewSection({ run, metric }, chooseRun) {
   );
 }
 
-function runTable(chosen, metric, chooseRun) {
+function runTable(current, metric, chooseRun) {
   const row = (run) => {
     const name = button("button.link", run.name, () => chooseRun(run));
-    Object.assign(name, { ariaCurrent: String(run === chosen), title: run.name });
-    const best = run.systems[rankedSystems(run, metric)[0]][metric];
-    const cells = allSystems.map((system) => {
+    Object.assign(name, { ariaCurrent: String(run === current), title: run.name });
+    const best = run.systems[rankedSystems(run, metric)[0]]?.[metric];
+    const cells = shownOf(allSystems).map((system) => {
       const estimate = estimateOf(run.systems[system], metric);
       return estimateCell(estimate, decimal, best > 0 && estimate.value === best);
     });
-    const about = [
+    const facts = [
       run.drift?.scenario.name,
       run.protocol,
       run.candidates,
       counted(run.scored, "event"),
     ];
-    return [[name, el("span.interval", about.filter(Boolean).join(" · "))], ...cells];
+    return [[name, el("span.interval", facts.filter(Boolean).join(" · "))], ...cells];
   };
-  return table(["Run", ...allSystems.map(systemLabel)], report.runs.map(row));
+  return table(["Run", ...shownOf(allSystems).map(systemLabel)], report.runs.map(row));
 }
 
 function recoveryOverview() {
   const runs = report.runs.filter(hasCurves);
   if (runs.length < 2) return null;
-  const panel = (run) =>
-    el("div", heading("h3", run.name, recoveryInWords(run)), recoveryChart(run, 210));
-  return recoveryCard("Recovery in every experiment", () => [
-    legend([...new Set(runs.flatMap(systemsOf))]),
-    el("div.grid.thirds", runs.map(panel)),
-  ]);
+  const panel = (run) => {
+    const words = heading("h3", run.name, leadOf(run) && recoveryInWords(run));
+    return aboutRun(keyed(run.name, el("div", words, recoveryChart(run, 210))), run);
+  };
+  return recoveryCard("Recovery in every experiment", el("div.grid.thirds", runs.map(panel)));
 }
 
-const pairings = report.comparison.between_runs;
-let chosenPairing = pairings.find((pairing) => !pairing.mismatches.length) ?? pairings[0];
-
 function betweenRunsCard(metric) {
-  if (!chosenPairing) return el("p.empty", "No two runs share a scored event, so none are paired.");
+  const pairings = report.comparison.between_runs;
+  if (!pairings.length) return el("p.empty", "No two runs share a scored event, so none are paired.");
   const name = (pairing) => `${pairing.run} − ${pairing.other_run}`;
-  const body = el("div.stack");
-  const show = (pairing) => {
-    chosenPairing = pairing;
-    const rows = pairing.differences.map(({ system, other_system, difference }) => ({
+  const comparable = pairings.find((pairing) => !pairing.mismatches.length);
+  const pairing = chosen("pair", pairings, name, comparable);
+  const rows = pairing.differences
+    .filter(({ system, other_system }) => isShown(system) && isShown(other_system))
+    .map(({ system, other_system, difference }) => ({
       label: system === other_system ? system : `${system} − ${other_system}`,
       system,
       estimate: estimateOf(difference, metric),
     }));
-    const value = (setting) => shortened(JSON.stringify(setting), 60);
-    const changes = Object.entries(pairing.changed_settings).map(
-      ([key, [ours, theirs]]) => `${key} is ${value(ours)} against ${value(theirs)}`,
-    );
-    const size = `${counted(pairing.events, "shared event")} of ${counted(pairing.users, "user")}`;
-    fill(
-      body,
-      el("p", el("b", name(pairing)), el("span.muted", `, on ${size}`)),
-      pairing.mismatches.length &&
-        el("p.notice", `Not comparable; they differ in: ${pairing.mismatches.join(", ")}.`),
-      changes.length && el("p.small.muted", `Settings: ${changes.join("; ")}.`),
-      intervalChart(rows, `Difference in ${metricName(metric)}`, { differences: true }),
-    );
-  };
-  show(chosenPairing);
-  const menu = pairings.length > 1 && choice("Pair", pairings, chosenPairing, show, name);
-  return el("div.card", heading("h3", "Paired differences between runs", HOLLOW, menu), body);
+  const value = (setting) => shortened(JSON.stringify(setting), 60);
+  const changes = Object.entries(pairing.changed_settings).map(
+    ([key, [ours, theirs]]) => `${key} is ${value(ours)} against ${value(theirs)}`,
+  );
+  const size = `${counted(pairing.events, "shared event")} of ${counted(pairing.users, "user")}`;
+  const unlike =
+    pairing.mismatches.length && `Not comparable; they differ in: ${pairing.mismatches.join(", ")}.`;
+  const pairs = pairings.length > 1 && menu("Pair", "pair", pairings, pairing, name);
+  const node = el(
+    "div.card",
+    heading("h3", "Paired differences between runs", HOLLOW, pairs),
+    el("p", el("b", name(pairing)), el("span.muted", `, on ${size}`)),
+    unlike && el("p.notice", unlike),
+    changes.length && el("p.small.muted", `Settings: ${changes.join("; ")}.`),
+    intervalChart(rows, `Difference in ${metricName(metric)}`, { differences: true }),
+  );
+  return about(node, name(pairing), size, unlike);
 }

@@ -16,33 +16,35 @@ function slicesSection({ run, metric }) {
   const drawn = slicings.flatMap(([, slices]) => slices.filter(isDrawn));
   const systems = rankedSystems(run, metric);
   // One scale for every panel, which follows the systems that are shown.
-  const highs = (system) => drawn.map((slice) => estimateOf(slice.systems[system], metric).ci95[1]);
-  const top = () => 1.05 * Math.max(0.01, ...shownOf(systems).flatMap(highs));
+  const highs = (system) => drawn.map((slice) => slice.systems[system].ci95[metric][1]);
+  const top = () => 1.05 * Math.max(0.01, ...systems.flatMap(highs));
+  const scope = `${metricName(metric)} with 95% intervals. Under each group is its number of events.`;
   const panel = ([key, slices]) => {
     const [title, caption] = SLICINGS.get(key) ?? [`By ${key}`];
     const small = slices.filter((s) => !isDrawn(s)).map((s) => `${s.label} (${s.events})`);
-    return card(
+    const node = card(
       title,
       caption,
-      sliceChart(slices.filter(isDrawn), systems, metric, title, top),
+      sliceChart(slices.filter(isDrawn), systems, metric, top),
       small.length && el("p.small.muted", `Too few events to draw: ${small.join(", ")}.`),
     );
+    return aboutRun(keyed(key, node), run, scope);
   };
-  const caption = `${metricName(metric)} with 95% intervals. Under each group is its number of events.`;
   return section(
     "Slices",
-    heading("h2", "Slices", caption),
-    legend(systems),
+    heading("h2", "Slices", scope),
+    legend(systemsOf(run)),
     el("div.grid.thirds", slicings.map(panel)),
   );
 }
 
-function sliceChart(slices, systems, metric, title, top) {
+function sliceChart(slices, systems, metric, top) {
   const trace = (system, place, shown) => {
     const estimates = slices.map((slice) => estimateOf(slice.systems[system], metric));
     const shift = (0.72 * (place + 0.5)) / shown.length - 0.36;
     const caption = (slice) => `${slice.label}: ${counted(slice.events, "event")}`;
     return {
+      name: literal(shortened(system, 40)),
       x: slices.map((_, at) => at + shift),
       y: estimates.map((estimate) => estimate.value),
       hovertext: slices.map((s, at) =>
@@ -61,31 +63,35 @@ function sliceChart(slices, systems, metric, title, top) {
     yref: "paper",
     y0: 0,
     y1: 1,
-    fillcolor: "rgba(90, 105, 118, 0.06)",
+    fillcolor: themed("paper"),
     line: { width: 0 },
     layer: "below",
   });
-  const node = chart(title, 300, (width) => {
-    const room = Math.floor((width - 40) / slices.length / (CHARACTER_PIXELS - 1));
+  const draw = (width) => {
+    const room = Math.floor((width - 56) / slices.length / (CHARACTER_PIXELS - 1));
     const label = ({ label, events }) => {
       const lines = wrapped(shortened(label, 2 * room), room).map(literal);
       return [
-        ...lines.map((line) => `<span style="color:${INK}">${line}</span>`),
+        ...lines.map((line) => `<span style="color:${themed("ink")}">${line}</span>`),
         whole(events),
       ].join("<br>");
     };
     const ticks = { ticktext: slices.map(label), tickangle: 0, tickfont: { size: 11 } };
     return {
-      traces: shownOf(systems).map(trace),
+      traces: systems.map(trace),
       x: labelledAxis(
         slices.map((slice) => slice.label),
         { ...ticks, ticklabelstandoff: 4 },
       ),
-      y: { range: [0, top()], nticks: 7 },
-      margin: { l: 40, r: 0, t: 8, b: 56 },
+      y: { title: metricName(metric), range: [0, top()], nticks: 7 },
+      margin: { l: 56, r: 0, t: 8, b: 56 },
       shapes: slices.map(stripe),
     };
+  };
+  const cell = (system) => (slice) => estimateCell(estimateOf(slice.systems[system], metric), decimal);
+  const row = (system) => [systemLabel(system), ...slices.map(cell(system))];
+  return chart(metricName(metric), 300, draw, {
+    figures: () => table(["System", ...slices.map((slice) => slice.label)], systems.map(row)),
+    lack: () => !systems.length && ALL_HIDDEN,
   });
-  node.classList.add("lines");
-  return node;
 }

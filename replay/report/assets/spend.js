@@ -27,10 +27,10 @@ function spendSection({ run, metric }) {
     heading("h2", "Language model spend", `Models: ${models.join(", ")}.`),
     el(
       "div.grid",
-      card("Tokens", "Solid: prompts. Pale: completions.", tokensChart(run, spenders)),
+      card("Tokens", "Solid: prompts. Faint: completions.", tokensChart(run, shownOf(spenders))),
       run.scored && valueCard(run, metric),
     ),
-    folded("By system and prompt", usageTable(run, spenders)),
+    folded("By system and prompt", usageTable(run, shownOf(spenders))),
   );
 }
 
@@ -46,19 +46,27 @@ function tokensChart(run, systems) {
       hover(s, `${whole(spent(run, s, field))} ${field.replace("_", " ")}`),
     ),
   });
-  return chart("Tokens by system", 52 + 1.5 * ROW_PIXELS * systems.length, (width) => ({
+  const draw = (width) => ({
     traces: [bars("prompt_tokens", 1), bars("completion_tokens", 0.4)],
     x: { title: "Tokens", rangemode: "nonnegative" },
     y: rowAxis(systems, 0.36 * width),
     barmode: "stack",
-  }));
+  });
+  const row = (system) => [
+    systemLabel(system),
+    ...["prompt_tokens", "completion_tokens"].map((field) => whole(spent(run, system, field))),
+  ];
+  return chart("Tokens by system", 52 + 1.5 * ROW_PIXELS * systems.length, draw, {
+    figures: () => table(["System", "Prompts", "Completions"], systems.map(row)),
+    lack: () => !systems.length && ALL_HIDDEN,
+  });
 }
 
 /** With the runs that are comparable, so that several budgets make a curve. */
-function valueCard(chosen, metric) {
-  const runs = report.runs.filter((run) => chosen.comparable_runs.includes(run.name));
+function valueCard(current, metric) {
+  const runs = report.runs.filter((run) => current.comparable_runs.includes(run.name));
   const points = runs.flatMap((run) =>
-    systemsOf(run).map((system) => ({ run, system, rate: callsPerEvent(run, system) })),
+    shownOf(systemsOf(run)).map((system) => ({ run, system, rate: callsPerEvent(run, system) })),
   );
   const free = [...new Set(points.filter(({ rate }) => !rate).map(({ system }) => system))];
   const powers = points.filter(({ rate }) => rate).map(({ rate }) => Math.log10(rate));
@@ -66,11 +74,14 @@ function valueCard(chosen, metric) {
   const none = Math.floor(Math.min(0, ...powers)) - 1;
   const steps = Math.ceil(Math.max(none + 1, ...powers)) - none;
   const label = (_, at) => (at ? String(Number(`1e${none + at}`)) : "none");
-  const trace = ({ run, system, rate }) => {
+  const perEvent = (rate) => String(Number(rate.toPrecision(2)));
+  const trace = ({ run, system, rate }, at) => {
     const estimate = estimateOf(run.systems[system], metric);
-    const calls = `${Number(rate.toPrecision(2))} calls per event`;
+    const calls = `${perEvent(rate)} calls per event`;
     const apart = 0.7 * ((free.indexOf(system) + 0.5) / free.length - 0.5);
     return {
+      name: literal(shortened(system, 40)),
+      showlegend: at === points.findIndex((point) => point.system === system),
       x: [rate ? Math.log10(rate) - none : apart],
       y: [estimate.value],
       hovertext: hover(system, withInterval(estimate, decimal), calls, run.name),
@@ -80,14 +91,23 @@ function valueCard(chosen, metric) {
       cliponaxis: false,
     };
   };
-  const node = chart("Accuracy against calls per event", 240, () => ({
-    traces: points.filter(({ system }) => !hiddenSystems.has(system)).map(trace),
+  const draw = () => ({
+    traces: points.map(trace),
     x: labelledAxis(Array.from({ length: steps + 1 }, label), {
       title: "Calls per event of the log",
     }),
     y: { title: metricName(metric), rangemode: "tozero" },
-  }));
-  node.classList.add("lines");
+  });
+  const row = ({ run, system, rate }) => [
+    systemLabel(system),
+    run.name,
+    perEvent(rate),
+    estimateCell(estimateOf(run.systems[system], metric), decimal),
+  ];
+  const node = chart(`${metricName(metric)} against calls per event`, 240, draw, {
+    figures: () => table(["System", "Run", "Calls per event", metricName(metric)], points.map(row)),
+    lack: () => !points.length && ALL_HIDDEN,
+  });
   const scope = runs.length > 1 ? `In ${runs.length} comparable runs. ` : "";
   const systems = [...new Set(runs.flatMap(systemsOf))];
   return card(

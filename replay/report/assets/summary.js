@@ -2,18 +2,20 @@
 
 function summarySection({ run, metric }) {
   const { events, users, items, first, last } = run.dataset;
-  const about = [
+  const facts = [
     run.inputs.log?.name,
     [counted(events, "event"), counted(users, "user"), counted(items, "item")].join(", "),
     `${day(first)} to ${day(last)}`,
     `protocol ${run.protocol}, candidates ${run.candidates}`,
   ];
   const toldNowhereElse = report.runs.length === 1 && run.scored ? report.comparison.warnings : [];
+  const hidden = allSystems.filter((system) => !isShown(system));
   return section(
     "Summary",
-    heading("h1", run.name, about.filter(Boolean).join(" · ")),
+    heading("h1", run.name, facts.filter(Boolean).join(" · ")),
     notice("Take care", [...run.warnings, ...toldNowhereElse]),
-    el("div.tiles", run.scored && scoreTiles(run, metric), sizeTiles(run)),
+    hidden.length && el("div.hidden", el("span.muted", "Hidden:"), legend(hidden)),
+    el("div.tiles", run.scored && leadOf(run) && scoreTiles(run, metric), sizeTiles(run)),
   );
 }
 
@@ -23,17 +25,17 @@ function verdict(lead) {
 }
 
 function scoreTiles(run, metric) {
-  const own = estimateOf(run.systems[run.lead], metric);
+  const lead = leadOf(run);
+  const own = estimateOf(run.systems[lead], metric);
+  const best = systemsOf(run).every(isShown) ? "its best rival" : "the best rival shown";
   const against = ({ system, estimate }) => {
     const caption = [verdict(estimate), interval(estimate, signed)].filter(Boolean).join(": ");
-    return tile(`Against its best rival, ${system}`, signed(estimate.value), caption);
+    return tile(`Against ${best}, ${system}`, signed(estimate.value), caption);
   };
   // A variant of the lead is an ablation, not a rival.
-  const rival = leadsOver(run, run.lead, metric).find(
-    ({ system }) => !system.startsWith(`${run.lead}:`),
-  );
+  const rival = leadsOver(run, lead, metric).find(({ system }) => !system.startsWith(`${lead}:`));
   return [
-    tile(`${metricName(metric)} of ${run.lead}`, decimal(own.value), interval(own, decimal)),
+    tile(`${metricName(metric)} of ${lead}`, decimal(own.value), interval(own, decimal)),
     rival && against(rival),
   ];
 }

@@ -1,21 +1,7 @@
 // A system has one colour and one marker throughout, so that colour is never the only cue.
-// The colours are Okabe and Ito's, then Paul Tol's: both sets are made for colour-blind readers.
 
-const COLOURS = [
-  "#0072b2",
-  "#8c959d",
-  "#e69f00",
-  "#009e73",
-  "#cc79a7",
-  "#d55e00",
-  "#56b4e9",
-  "#332288",
-  "#882255",
-  "#999933",
-  "#222222",
-  "#44aa99",
-  "#aa4499",
-];
+const COLOURS = 13; // in page.css, for each theme
+const themed = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
 // Plotly's name for a marker, and its outline for a legend.
 const MARKERS = [
   ["circle", "M0 6a6 6 0 1 0 12 0a6 6 0 1 0-12 0"],
@@ -39,12 +25,13 @@ const styleOrder = [...new Set([...USUAL_SYSTEMS, ...allSystems])];
 /** The console meets its systems only as an experiment names them. */
 const styleOf = (system) =>
   styleOrder.includes(system) ? styleOrder.indexOf(system) : styleOrder.push(system) - 1;
-const colourOf = (system) => COLOURS[styleOf(system) % COLOURS.length];
+const colourName = (system) => `series-${styleOf(system) % COLOURS}`;
+const colourOf = (system) => themed(colourName(system));
 const markerOf = (system) => MARKERS[styleOf(system) % MARKERS.length];
 
 function systemMarker(system, size) {
   const symbol = markerOf(system)[0];
-  const line = { color: "#fff", width: 0.5 };
+  const line = { color: themed("card"), width: 0.5 };
   const grown = symbol.startsWith("triangle") ? size + 2 : size; // Plotly draws these small
   return { color: colourOf(system), symbol, size: grown, line };
 }
@@ -54,29 +41,31 @@ function systemLabel(system) {
   const [icon, outline] = [shape("svg"), shape("path")];
   icon.setAttribute("viewBox", "0 0 12 12");
   outline.setAttribute("d", markerOf(system)[1]);
-  outline.setAttribute("fill", colourOf(system));
+  outline.style.fill = `var(--${colourName(system)})`;
   return el("span.system", fill(icon, outline), system);
 }
 
-/** The best first. */
+const hiddenSystems = () => choices().getAll("hide");
+const isShown = (system) => !hiddenSystems().includes(system);
+const shownOf = (systems) => systems.filter(isShown);
+
+/** The system that the others are measured against, if any is shown. */
+const leadOf = (run) => shownOf([run.lead, ...Object.keys(run.drift?.systems ?? run.systems)])[0];
+
+/** Those that are shown, the best first. */
 function rankedSystems(run, metric) {
-  return systemsOf(run).sort((a, b) => run.systems[b][metric] - run.systems[a][metric]);
+  return shownOf(systemsOf(run)).sort((a, b) => run.systems[b][metric] - run.systems[a][metric]);
 }
 
-const hiddenSystems = new Set();
-const shownOf = (systems) => systems.filter((system) => !hiddenSystems.has(system));
-
-/** Buttons that hide a system from every chart that has a legend, and bring it back. */
+/** Buttons that hide a system from the whole page, and bring it back. */
 function legend(systems) {
   const toggle = (system) => {
-    const node = button("button", systemLabel(system), () => {
-      if (!hiddenSystems.delete(system)) hiddenSystems.add(system);
-      for (const each of document.querySelectorAll(".legend button, .chart.lines")) each.draw();
-    });
-    node.title = "Hide or show this system";
-    node.draw = () => (node.ariaPressed = String(!hiddenSystems.has(system)));
-    node.draw();
-    return node;
+    const others = hiddenSystems().filter((each) => each !== system);
+    const node = button("button", systemLabel(system), () =>
+      decide("hide", isShown(system) ? [...others, system] : others),
+    );
+    Object.assign(node, { title: "Hide or show this system", ariaPressed: isShown(system) });
+    return keyed(system, node);
   };
   return el("div.legend", systems.map(toggle));
 }

@@ -1,8 +1,5 @@
 // One user's notes over time: a lane for each note, and a dot for each event that fed it.
 
-// Each is a dot's colour, then its line's.
-const [USUAL, MARKED, RETIRED] = [["#0072b2", "#aad0e5"], ["#e69f00", "#f7dfaa"], ["#8c959d"]];
-
 /** The notes in the order of their birth, each with its number and its events. */
 function lanesOf({ explanation, feedings }) {
   const feeding = (test) => feedings.filter(test).map(({ event }) => event);
@@ -33,7 +30,7 @@ function timelineChart({ explanation, feedings }, lanes, changeAt, marked) {
   const [when, room] = [dayOrMoment(last - first), 0.03 * (last - first) || 86400];
   const strongest = Math.max(...explanation.notes.map((note) => note.strength));
   const traces = ({ note, events }, at) => {
-    const [color, pale] = !note ? RETIRED : marked.has(note.id) ? MARKED : USUAL;
+    const color = themed(!note ? "muted" : marked.has(note.id) ? "marked" : "accent");
     // Events of one time share a dot, which grows with their number.
     const groups = [...new Set(events.map((event) => event.timestamp))].map((time) =>
       events.filter((event) => event.timestamp === time),
@@ -52,7 +49,7 @@ function timelineChart({ explanation, feedings }, lanes, changeAt, marked) {
         color,
         opacity: 1,
         size: groups.map((group) => Math.min(8 + 3 * group.length, 20)),
-        line: { color: "#fff", width: 1.5 },
+        line: { color: themed("card"), width: 1.5 },
       },
     };
     if (!note) return [dots];
@@ -60,7 +57,7 @@ function timelineChart({ explanation, feedings }, lanes, changeAt, marked) {
       x: [moment(events[0]?.timestamp ?? first - room), moment(last + room)],
       y: [at, at],
       mode: "lines",
-      line: { color: pale, width: 2 + (8 * note.strength) / (strongest || 1) },
+      line: { color: `${color}55`, width: 2 + (8 * note.strength) / (strongest || 1) },
       hoverinfo: "skip",
     };
     return [life, dots];
@@ -72,7 +69,7 @@ function timelineChart({ explanation, feedings }, lanes, changeAt, marked) {
     x1: 1,
     y0: at,
     y1: at,
-    line: { color: "#d5dde3", width: 1 },
+    line: { color: themed("line"), width: 1 },
     layer: "below",
   });
   const change = changeAt > first && changeAt <= last ? [moment(changeAt)] : [];
@@ -81,7 +78,7 @@ function timelineChart({ explanation, feedings }, lanes, changeAt, marked) {
     (width) =>
     ({ label }, at) => ({
       text: literal(shortened(label, Math.floor(width / CHARACTER_PIXELS))),
-      font: { color: INK },
+      font: { color: themed("ink") },
       xref: "paper",
       x: 0,
       xanchor: "left",
@@ -89,7 +86,7 @@ function timelineChart({ explanation, feedings }, lanes, changeAt, marked) {
       yshift: 16,
       showarrow: false,
     });
-  return chart("Notes over time", 56 + 42 * lanes.length, (width) => ({
+  const draw = (width) => ({
     traces: lanes.flatMap(traces),
     x: {
       type: "date",
@@ -98,11 +95,19 @@ function timelineChart({ explanation, feedings }, lanes, changeAt, marked) {
       nticks: Math.ceil(width / 110),
       tickangle: 0,
       ticks: "outside",
-      tickcolor: "#c9d3db",
+      tickcolor: themed("edge"),
     },
     y: { visible: false, range: [lanes.length - 0.6, -0.7] },
     margin: { l: 0, r: 0, t: change.length ? 20 : 4, b: 44 },
     shapes: [...lanes.map(track), ...change.map(upright)],
     annotations: [...lanes.map(laneLabel(width)), ...change.map((x) => ({ ...caption, x }))],
-  }));
+  });
+  const row = ({ event }) => {
+    const fed = lanes.filter((lane) => lane.events.includes(event));
+    const notes = fed.map((lane) => lane.number ?? lane.label).join(", ");
+    return [when(event.timestamp), el("td.words", shortened(itemName(event), 120)), notes];
+  };
+  return chart("Notes over time", 56 + 42 * lanes.length, draw, {
+    figures: () => table(["Time", "Item", "Note"], feedings.map(row)),
+  });
 }

@@ -1,0 +1,63 @@
+"""What opens behind a link or a neighbour in the explorer: a little of its owner's memory."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from msgspec import Struct
+
+from tidemem.operators.explain.explanation import Explanation, SourceEvent, source_event
+from tidemem.schemas.tables import Note, is_user, owner_id, user_owner
+from tidemem.state.view import View
+
+_NOTES = _EVENTS = 3
+
+
+class NoteGlimpse(Struct, frozen=True):
+    id: str
+    kind: str
+    text: str
+    events: int
+
+
+class Glimpse(Struct, frozen=True):
+    notes: list[NoteGlimpse]  # the latest few, and any that a link leads to
+    note_count: int
+    events: list[SourceEvent]  # a user's latest few, and any on an item that they stand behind
+    event_count: int
+
+
+Glimpses = dict[str, Glimpse]  # by owner
+
+
+def glimpses(explanations: Sequence[Explanation], view: View) -> Glimpses:
+    notes, items = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
+    for explanation in explanations:
+        for link in (link for note in explanation.notes for link in note.links):
+            notes[link.owner].add(link.to_note)
+        for item in explanation.items:
+            for user_id in item.neighbors:
+                items[user_owner(user_id)].add(item.item_id)
+            for note in item.notes:
+                if any(link.from_note == note.id for link in item.links):
+                    notes[note.owner].add(note.id)
+    owners = sorted({*notes, *items})
+    return {owner: _glimpse(owner, notes[owner], items[owner], view) for owner in owners}
+
+
+def _glimpse(
+    owner: str, note_ids: Collection[str], item_ids: Collection[str], view: View
+) -> Glimpse:
+    notes = view.memory.of(owner)
+    events = view.events.of_users([owner_id(owner)] if is_user(owner) else [])
+    events.sort(key=lambda event: (event.timestamp, event.key), reverse=True)
+    shown = [e for at, e in enumerate(events) if at < _EVENTS or e.item_id in item_ids]
+    return Glimpse(
+        [_note(note) for at, note in enumerate(notes) if at < _NOTES or note.id in note_ids],
+        len(notes),
+        [source_event(event, view) for event in shown],
+        len(events),
+    )
+
+
+def _note(note: Note) -> NoteGlimpse:
+    return NoteGlimpse(note.id, note.kind, note.text, note.events)
