@@ -22,6 +22,7 @@ ORDER = (
     "beside_release",
     "reading",
     "ingestion",
+    "serving",
     "kafka",
     "lm_",
     "linking",
