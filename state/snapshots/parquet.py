@@ -17,6 +17,7 @@ from tidemem.schemas.tables import ROW_TYPES, CatalogueItem, Lead, Removed, Row,
 from tidemem.schemas.wire import Item
 from tidemem.state.snapshots.derived import derived_frames, restore_derived
 from tidemem.state.snapshots.frames import Frames, write_frames
+from tidemem.state.snapshots.interning import Interner
 from tidemem.state.vectors import pack, unpack
 from tidemem.state.view import View
 
@@ -106,10 +107,11 @@ def load_snapshot(folder: Path, dimension: int, tables: tuple[Table, ...] = tupl
 
     Where the folder lacks what was derived from the events, they are left to be absorbed.
     """
-    view = View(dimension)
+    view, interned = View(dimension), Interner()
     for table in tables:
         for row in snapshot_rows(folder, table):
-            view.put(row)
+            view.put(interned(row))
+    del interned  # before the next step's peak
     _restore_derived(folder, view)
     return view
 

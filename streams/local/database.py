@@ -17,6 +17,7 @@ from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import ROW_TYPES, Key, Row, Table, Write
 from tidemem.state.snapshots.derived import derived_frames, restore_derived
+from tidemem.state.snapshots.interning import Interner
 from tidemem.state.view import View
 from tidemem.streams.stage import Topic
 from tidemem.streams.topology import STAGE_OF
@@ -151,22 +152,21 @@ class Database:
         self._sql.execute("DELETE FROM derived")
         if not view.forgotten.under_way:
             self.set_fact("derived_at", {table: self.end(table) for table in Table})
-            for frame in derived_frames(view):
-                self._sql.execute("INSERT INTO derived (frame) VALUES (?)", [_encode(frame)])
+            for id_, frame in enumerate(map(_encode, derived_frames(view))):
+                # As a parameter, SQLite would copy it twice.
+                self._sql.execute("INSERT INTO derived VALUES (?, zeroblob(?))", (id_, len(frame)))
+                with self._sql.blobopen("derived", "frame", id_) as blob:
+                    blob.write(frame)
 
     def load_view(self, manifest: Manifest) -> View:
         """Only the events that were stored after the derived state are absorbed anew."""
         view, loaded = View(manifest.dimension), dict.fromkeys(Table, 0)
         if self._sql.execute("SELECT id FROM derived LIMIT 1").fetchall():
             loaded |= self.fact("derived_at", dict[Table, int])
-            for table, end in loaded.items():
-                for _, row in self.rows(table, until=end):
-                    view.put(row)
+            _fill(view, (self.rows(table, until=end) for table, end in loaded.items()))
             with closing(self._sql.execute("SELECT frame FROM derived ORDER BY id")) as frames:
                 restore_derived(view, _Frames(frames))
-        for table, end in loaded.items():
-            for _, row in self.rows(table, after=end):
-                view.put(row)
+        _fill(view, (self.rows(table, after=end) for table, end in loaded.items()))
         absorb(view, manifest.settings)
         return view
 
@@ -184,6 +184,13 @@ class Database:
     def _put(self, table: Table, rows: Iterable[Row]) -> None:
         packed = ((_encode(row.key), _encode(row)) for row in rows)
         self._sql.executemany(f"REPLACE INTO {table} (key, row) VALUES (?, ?)", packed)
+
+
+def _fill(view: View, tables: Iterable[Iterable[tuple[int, Row]]]) -> None:
+    interned = Interner()
+    for rows in tables:
+        for _, row in rows:
+            view.put(interned(row))
 
 
 @contextmanager

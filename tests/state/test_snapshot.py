@@ -32,6 +32,14 @@ def test_a_snapshot_restores_every_table_and_the_same_recommendations(pipeline, 
         assert answers([standing_query("u1", 10)], worker) == expected
 
 
+def test_a_loaded_view_holds_each_id_once(pipeline, tmp_path):
+    save_snapshot(pipeline.view, tmp_path / "memory")
+    view = load_snapshot(tmp_path / "memory", pipeline.encoder.dimension)
+    sources = [source for note in view.memory.rows() for source in note.sources]
+    user_ids = [row.user_id for row in (*view.events.rows(), *view.lineage.rows(), *sources)]
+    assert len(set(map(id, user_ids))) == len(set(user_ids)) == 11
+
+
 def test_a_damaged_table_is_named(pipeline, tmp_path):
     save_snapshot(pipeline.view, tmp_path / "memory")
     (tmp_path / "memory/notes.parquet").write_bytes(b"PAR1")
