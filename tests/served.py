@@ -29,6 +29,7 @@ class Server(Calls):
     def settle(self):
         eventually(lambda: not any(lag.records for lag in asyncio.run(self.node.lag()).values()))
         asyncio.run(self.node.read(lambda: None))  # the last batch has let go of the view
+        self.node._journal.flush().result()
 
 
 def settle(*servers):

@@ -56,8 +56,8 @@ class Journal:
 
     def change(
         self, sends: Sequence[Send], writes: Sequence[Write] = (), done: Sequence[Queued] = ()
-    ) -> Future[None]:
-        """It takes effect on the queues at once. The future ends when it is on the disk."""
+    ) -> None:
+        """It takes effect on the queues at once, and on the disk at the next `flush`."""
         now = time.time()
         with self._lock:
             finished, queued, written = self._unstored
@@ -71,10 +71,12 @@ class Journal:
                     queued.append(record := Queued(self.last_id, *sent, now))
                     self._queues[sent.topic].append(record)
             written += writes
+
+    def flush(self) -> Future[None]:
         return self.after_storing(lambda database: None)
 
     def drop(self, topic: Topic, is_unwanted: Callable[[Any], bool]) -> None:
-        """Take records off a queue unrun. The next change stores that."""
+        """Take records off a queue unrun. The next `flush` stores that."""
         with self._lock:
             dropped = {queued.id for queued in self._queues[topic] if is_unwanted(queued.record)}
             self._queues[topic] = deque(q for q in self._queues[topic] if q.id not in dropped)

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future
 from contextlib import nullcontext, suppress
 from functools import partial
 
@@ -22,6 +21,7 @@ _READS_LAST_SECONDS = 0.25
 _SMALLEST_BATCH = 8
 _LINGER_SECONDS = 0.25
 _LM_RETRY_SECONDS = 2.0
+_FLUSH_SECONDS = 0.1  # a crash makes about this much work run again
 
 log = logging.getLogger(__name__)
 
@@ -36,11 +36,13 @@ class Stages:
         self._has_input = {stage.source: asyncio.Event() for stage in TOPOLOGY}
         self._turn = asyncio.Lock()  # so that a read queues behind one batch, not one of each stage
         self._seconds_each = {stage.source: _TURN_SECONDS for stage in TOPOLOGY}
+        self._unstored: list[tuple[Topic, int, float]] = []  # each batch's stage, size and start
         self._is_stopped = False
 
     async def run(self) -> None:
         """Until cancelled. An error ends the server: no record is ever skipped."""
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._flush_batches())
             for stage in TOPOLOGY:
                 tasks.create_task(self._run_batches(stage))
 
@@ -50,7 +52,11 @@ class Stages:
         await self._shared.run(lambda: None)
 
     async def send(self, sends: Sequence[Send]) -> None:
-        await self._stored(self._journal.change(sends))
+        """Return once they are on the disk."""
+        self._journal.change(sends)
+        flushed = self._journal.flush()
+        await self._announce()
+        await asyncio.wrap_future(flushed)
 
     async def until(self, holds: Callable[[], bool]) -> None:
         async with self._moved:
@@ -63,6 +69,16 @@ class Stages:
 
     def _is_past(self, topic: Topic, id_: int) -> bool:
         return all(queued.id > id_ for queued in self._journal.first(topic, 1))
+
+    async def _flush_batches(self) -> None:
+        """No stage waits for the disk, which has a batch's input until it has its results."""
+        while True:
+            await self.until(lambda: bool(self._unstored))
+            await asyncio.sleep(_FLUSH_SECONDS)
+            batches, self._unstored = self._unstored, []
+            await asyncio.wrap_future(self._journal.flush())
+            for topic, records, began in batches:
+                self._metrics.observe_batch(topic, records, time.monotonic() - began)
 
     async def _run_batches(self, stage: Stage) -> None:
         journal, has_input = self._journal, self._has_input[stage.source]
@@ -87,24 +103,23 @@ class Stages:
         began = time.monotonic()
         async with nullcontext() if _waits_for_a_model(stage) else self._turn:
             batch = self._journal.first(stage.source, self._size(stage))
-            stored = await self._shared.run(partial(self._run_stage, stage, batch))
-        await self._stored(stored)
-        self._metrics.observe_batch(stage.source, len(batch), time.monotonic() - began)
+            await self._shared.run(partial(self._run_stage, stage, batch))
+        self._unstored.append((stage.source, len(batch), began))
+        await self._announce()
 
-    def _run_stage(self, stage: Stage, batch: Sequence[Queued]) -> Future[None]:
+    def _run_stage(self, stage: Stage, batch: Sequence[Queued]) -> None:
         began, records = time.thread_time(), [queued.record for queued in batch]
         effects = stage.run(records, self._worker)
         stage.check_ownership({queued.key for queued in batch}, effects.writes)
         if self._is_stopped:
             raise OvertakenError
-        stored = self._journal.change(effects.sends, effects.writes, batch)
+        self._journal.change(effects.sends, effects.writes, batch)
         self._worker.apply(self._metrics.activity.watching(effects.writes))
         self._metrics.observe_sends(records, effects.sends)
         for sent in effects.sends:
             if sent.topic == Topic.DEAD_LETTERS:
                 log.warning("A record of %s was refused: %r", sent.record.topic, sent.record.error)
         self._seconds_each[stage.source] = max(time.thread_time() - began, 1e-6) / (len(batch) or 1)
-        return stored
 
     def _size(self, stage: Stage) -> int:
         if stage.slow:
@@ -113,11 +128,10 @@ class Stages:
         turn = _TURN_SECONDS_WITH_READS if has_reads else _TURN_SECONDS
         return min(max(int(turn / self._seconds_each[stage.source]), _SMALLEST_BATCH), stage.batch)
 
-    async def _stored(self, change: Future[None]) -> None:
+    async def _announce(self) -> None:
         for topic, has_input in self._has_input.items():
             if self._journal.waiting(topic):
                 has_input.set()
-        await asyncio.wrap_future(change)
         async with self._moved:
             self._moved.notify_all()
 

@@ -70,6 +70,12 @@ def test_events_since_the_last_clean_stop_are_counted_once_after_a_crash(tmp_pat
     assert sum(counts(crashed).values()) == len(live.events) > 200
 
 
+def test_results_reach_the_disk_with_no_later_post(tmp_path):
+    with served(tmp_path / "data") as server:
+        server.post("/interactions", event("ann", "tea0", 1))
+        eventually(lambda: stored_view(tmp_path / "data").memory.of("user:ann"))
+
+
 def test_nothing_is_acknowledged_or_stored_after_the_disk_has_failed(tmp_path, monkeypatch):
     store, faults = Database.store, [sqlite3.OperationalError("database or disk is full")]
 
