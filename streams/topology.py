@@ -30,7 +30,7 @@ from tidemem.streams.stages.validate import (
 TOPOLOGY = (
     # -> items-by-id, dead-letters
     Stage(Topic.ITEMS, Envelope, validate_items),
-    # -> memory-jobs
+    # -> memory-jobs, dead-letters
     Stage(Topic.ITEMS_BY_ID, Item, catalogue, (Table.ITEMS,), batch=256),
     # -> interactions-by-user, dead-letters
     Stage(Topic.INTERACTIONS, Envelope, validate_interactions),

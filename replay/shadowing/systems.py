@@ -83,9 +83,12 @@ class SideBySide:
 
     def describe(self, items: Sequence[Item]) -> None:
         latest: dict[str, Item] = {}
+        numbers = self.past.catalogue.numbers
         for item in items:
             earlier = latest.get(item.item_id) or self.past.catalogue.item(item.item_id)
-            latest[item.item_id] = item.applied_to(earlier)
+            is_known = item.item_id in latest or numbers.find(item.item_id) is not None
+            if is_known or not item.partial:  # as on a worker
+                latest[item.item_id] = item.applied_to(earlier)
         items = list(latest.values())
         vectors = item_vectors(items, self._encoder) if self._encoder else [b""] * len(items)
         for item, vector in zip(items, vectors, strict=True):

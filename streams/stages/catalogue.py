@@ -2,28 +2,34 @@
 
 from collections.abc import Iterable, Sequence
 
+import msgspec
 from msgspec.structs import replace
 
 from tidemem.inference.encoder import item_text, item_vectors
-from tidemem.schemas.messages import MemoryJob
+from tidemem.schemas.messages import Envelope, MemoryJob
 from tidemem.schemas.tables import CatalogueItem, Table, Write, item_owner, user_owner
 from tidemem.schemas.wire import Item
 from tidemem.state.view import View
-from tidemem.streams.stage import Effects, Topic, Worker
+from tidemem.streams.stage import Effects, Send, Topic, Worker
+from tidemem.streams.stages.validate import dead_letter
 
 _EARLY_USERS = 1000
 
 
 def catalogue(batch: Sequence[Item], worker: Worker) -> Effects:
-    stored = worker.view.catalogue.rows
+    stored, numbers = worker.view.catalogue.rows, worker.view.catalogue.numbers
     latest = {item.item_id: stored[item.item_id].item for item in batch if item.item_id in stored}
+    effects = Effects()
     for item in batch:
-        latest[item.item_id] = item.applied_to(latest.get(item.item_id))
+        is_known = item.item_id in latest or numbers.find(item.item_id) is not None
+        if item.partial and not is_known:  # a feed of prices must not add nameless items to lists
+            effects.sends.append(_refusal(item))
+        else:
+            latest[item.item_id] = item.applied_to(latest.get(item.item_id))
     changed = [
         item for id_, item in latest.items() if id_ not in stored or stored[id_].item != item
     ]
 
-    effects = Effects()
     for item, vector in zip(changed, _vectors(changed, worker), strict=True):
         previous = stored.get(item.item_id)
         row = CatalogueItem(item, previous.version + 1 if previous else 1, vector)
@@ -45,6 +51,13 @@ def redated(rows: Iterable[CatalogueItem], now: float) -> list[Write]:
         for row, item in items
         if item != row.item
     ]
+
+
+def _refusal(item: Item) -> Send:
+    fields = {field: getattr(item, field) for field in item.partial} | {"partial": True}
+    record = Envelope(msgspec.json.encode(fields), item.item_id.encode(), -1, -1)
+    cause = f"{item.item_id!r} is no known item, so it cannot be changed; send its whole record"
+    return dead_letter(record, Topic.ITEMS, cause)
 
 
 def _vectors(items: Sequence[Item], worker: Worker) -> list[bytes]:

@@ -119,6 +119,16 @@ def test_an_item_withdrawn_in_the_backlog_counts_until_its_end():
     assert (all(before), after) == (True, (None, None))
 
 
+def test_a_price_for_an_unknown_item_adds_no_candidate():
+    prices = [{"item_id": id_, "partial": True, "price": 3} for id_ in ("tea0", "stray")]
+    shadow = follow(shadow_of(), [[]], items=[*shelf(["tea"], 2), *prices])
+    for catalogue in (
+        shadow.systems.past.catalogue,
+        shadow.systems.runtimes["tidemem"].view().catalogue,
+    ):
+        assert (sorted(catalogue.rows), catalogue.item("tea0").price) == (["tea0", "tea1"], 3)
+
+
 def test_it_stops_at_the_count_and_keeps_only_the_window():
     shadow = follow(shadow_of(["popularity"], window=5, most=12), [LOG])
     assert (shadow.counts.scored, len(shadow.board.window)) == (12, 5)

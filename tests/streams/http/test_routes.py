@@ -157,6 +157,15 @@ def test_stock_and_price_change_without_the_rest_of_the_item(server):
     assert server.node.worker.view.catalogue.item("tea0").title == ITEMS[0]["title"]
 
 
+def test_a_price_for_an_unknown_item_adds_nothing_to_lists(server):
+    change = {"partial": True, "price": 60}
+    whole = {"item_id": "new", "title": "tea"}
+    server.post("/items", [{"item_id": "stray"} | change, whole, {"item_id": "new"} | change])
+    server.settle()
+    assert server.listed(f"{ANN}?min_price=50") == ["new"]
+    assert "'stray' is no known item" in server.json("/status")["problems"][0]
+
+
 def test_a_stated_preference_steers_the_list_until_it_is_removed(server):
     server.post("/interactions", [event("ann", f"tea{n}", n) for n in range(3)])
     server.post("/preferences", {"user_id": "ann", "timestamp": 1_800_000, "text": "no tea"})
