@@ -4,13 +4,13 @@
     runs/mem0/bin/pip install -r benchmarks/mem0-requirements.txt
     TIDEMEM_DATA=/path/to/data .venv/bin/python benchmarks/speed/ingestion.py [--events N]
 
-Ours parses each event's JSON, stores it, and forms and links notes, a day to a batch and all in
-memory. A second pass also trains the ranker, as a replay does.
+Ours parses each event's JSON, stores it, and forms and links notes, a day to a batch.
+A second pass also trains the ranker, as a replay does.
 
 Mem0 gets one `add(text, user_id, infer=False)` for each event, with the item's text and cached
 vector. It appends to a flat index and to its history. It does not search, merge, link or learn.
 
-Times are CPU seconds, so waits for the disk, which only Mem0 has, are not counted.
+Both sides keep all in memory, and times are CPU seconds.
 """
 
 import argparse
@@ -44,7 +44,7 @@ from tidemem.streams.stage import Topic, Worker
 
 MEM0_PYTHON = Path("runs/mem0/bin/python")
 MEM0_SCRIPT = Path(__file__).parents[1] / "mem0_adds.py"
-SLICE = 2000  # the last events, for the slow sides
+SLICE = 2000  # the last events, for batches of one
 WARM_UP = 500  # events, to load the compiled kernels
 TIMES = "\N{MULTIPLICATION SIGN}"
 
@@ -70,7 +70,7 @@ def measure(events=None, sliced=SLICE, mem0_python=MEM0_PYTHON) -> list[dict]:
         settings = msgspec.structs.replace(settings, ranker=RankerSettings())
         worker = replace(worker, view=View(encoder.dimension), settings=settings)
         learning = len(log) / caught_up(worker, items, log)[1]
-    mem0 = mem0_rates(mem0_python, texts, vectors, log, sliced)
+    mem0 = mem0_rate(mem0_python, texts, vectors, log)
 
     everything, last = f"{len(log):,} Beauty events", f"the last {sliced:,} events"
     return [
@@ -83,12 +83,8 @@ def measure(events=None, sliced=SLICE, mem0_python=MEM0_PYTHON) -> list[dict]:
             "met": whole >= 3000,
         },
         row(f"Ingesting {last}", batched, "batches of one", singly, 10),
-        row(f"Ingesting {last}", batched, "Mem0, into an empty store", mem0["slice"], 20),
-        row(f"Ingesting {everything}", whole, "Mem0, sampled half way", mem0["half_way"], 20),
-        row(f"Ingesting {everything}", whole, "Mem0 with saving off", mem0["unsaved"], None),
-        row(
-            "The same, training the ranker too", learning, "Mem0, half way", mem0["half_way"], None
-        ),
+        row(f"Ingesting {everything}", whole, "Mem0 with saving off", mem0, None),
+        row("The same, training the ranker too", learning, "without", whole, None),
     ]
 
 
@@ -145,17 +141,17 @@ def copy_of(view):
             return view_from(Frames(file))
 
 
-def mem0_rates(python, texts, vectors, log, sliced):
+def mem0_rate(python, texts, vectors, log):
     numbers = {item_id: number for number, item_id in enumerate(texts)}
     events = [(event.user_id, numbers[event.item_id]) for event in log]
     with tempfile.TemporaryDirectory() as name:
-        given = {"texts": list(texts.values()), "events": events, "slice": sliced}
+        given = {"texts": list(texts.values()), "events": events}
         Path(name, "events.json").write_text(json.dumps(given))
         np.save(Path(name, "vectors.npy"), vectors)
         printed = subprocess.check_output(
             [python, MEM0_SCRIPT, name], env=os.environ | {"OMP_NUM_THREADS": "1"}
         )
-    return {side: 1 / seconds for side, seconds in json.loads(printed).items()}
+    return float(printed)
 
 
 def row(what, rate, peer, peer_rate, target):
@@ -186,7 +182,7 @@ def at_least_ten(text):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--events", type=at_least_ten, help="only the first N of the log")
-    parser.add_argument("--slice", type=at_least_ten, default=SLICE, help="for the slow sides")
+    parser.add_argument("--slice", type=at_least_ten, default=SLICE, help="for batches of one")
     parser.add_argument("--mem0-python", type=Path, default=MEM0_PYTHON)
     flags = parser.parse_args()
     for found in measure(flags.events, flags.slice, flags.mem0_python):
