@@ -13,10 +13,9 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(sys.argv[1], "benchmarks")))
 
-from generated import BATCH, Shop, enveloped, opened, run
+from generated import BATCH, ExtractiveWriter, Shop, enveloped, opened, run
 
 from tidemem.inference.encoder import SentenceEncoder
-from tidemem.operators.notes.extractive import ExtractiveWriter
 from tidemem.streams.embedded import EmbeddedRuntime
 from tidemem.streams.stage import Topic, Worker
 
@@ -26,9 +25,10 @@ EVENTS_PER_USER, EVENTS_PER_ITEM = 8, 16
 
 def recommend(folder):
     """Recommendations a second: JSON requests in, and ten items with their reasons out."""
-    try:
+    # Not by trying: an editable install supplies any package that the tree lacks.
+    if Path(sys.argv[1], "replay", "runs").is_dir():
         from tidemem.replay.runs.saved_run import open_memory
-    except ImportError:
+    else:
         from tidemem.replay.saved_run import open_memory
 
     saved = open_memory(Path(folder))

@@ -16,6 +16,7 @@ Scores = NDArray[np.number]
 Scorer = Callable[[Sequence[Case], Past], Sequence[Scores]]
 
 _TRENDING_DAYS = 30
+_HALF_LIFE, _TIE = 90 * DAY, 1e-9
 # STAR's published settings (arXiv 2410.16458). `recent` is its text half alone.
 _LATEST_WEIGHTS = (0.7 ** np.arange(3)).astype(np.float32)
 _TEXT_SHARE = 0.5
@@ -61,16 +62,15 @@ def star(cases: Sequence[Case], past: Past) -> list[Scores]:
 
 
 def buy_again(cases: Sequence[Case], past: Past) -> list[Scores]:
-    """The user's own items by how often they had each, then by how lately; then trends."""
+    """The user's own items, by a count that fades with age. Trends settle ties and the rest."""
     found: list[Scores] = []
     for case, trend in zip(cases, trending(cases, past), strict=True):
-        user = past.graph.users.find(case.target.event.user_id)
-        learned = [] if user is None else past.graph.items_of.of(user)["target"].tolist()
-        had = np.array(learned + past.unobserved(case.target), np.intp)
-        scores = np.bincount(had, minlength=len(trend)) + trend / (2 * (trend.max() + 1.0))
-        scores[case.history] = np.floor(scores[case.history]) + 1 / (
-            2 + np.arange(len(case.history))
-        )
+        scores = _TIE * trend / (trend.max() + 1.0)
+        scores[case.history] += _TIE
+        np.add.at(scores, past.unobserved(case.target), 1)
+        if (user := past.graph.users.find(case.target.event.user_id)) is not None:
+            had = past.graph.items_of.of(user)
+            np.add.at(scores, had["target"], 0.5 ** ((case.now - had["time"]) / _HALF_LIFE))
         found.append(scores)
     return found
 

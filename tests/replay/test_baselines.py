@@ -37,10 +37,11 @@ def case_of(past, mode="full", seed=0):
 
 
 def test_scores_follow_the_definitions(past):
-    had, lately = np.zeros((2, 40, len(ITEMS)))
+    had, lately, faded = np.zeros((3, 40, len(ITEMS)))
     for e in EVENTS:
         had[int(e.user_id[1:]), NUMBERS[e.item_id]] += 1
         lately[int(e.user_id[1:]), NUMBERS[e.item_id]] += e.timestamp >= NOW - 30 * DAY
+        faded[int(e.user_id[1:]), NUMBERS[e.item_id]] += 2 ** ((e.timestamp - NOW) / (90 * DAY))
     assert had.max() > 1  # revisits count for popularity, but not for cosines
     users = (had > 0) / np.sqrt(np.maximum((had > 0).sum(axis=0), 1))
     vectors = past.catalogue.vectors[: len(ITEMS)]
@@ -53,10 +54,13 @@ def test_scores_follow_the_definitions(past):
         "item-knn": together[own].sum(axis=0),
         "recent": weights @ alike[own[:3]],
         "star": weights @ (alike + together)[own[:3]] / 2,
+        "buy-again": faded[0],
     }
     for name, scores in expected.items():
         assert SCORERS[name]([case_of(past)], past)[0] == pytest.approx(scores, abs=0.002), name
-    assert set(SCORERS["buy-again"]([case_of(past)], past)[0].argsort()[-len(own) :]) == set(own)
+    others = np.flatnonzero(had[0] == 0)
+    ranked = others[SCORERS["buy-again"]([case_of(past)], past)[0][others].argsort()]
+    assert (np.diff(expected["trending"][ranked]) >= 0).all()
 
 
 @pytest.mark.parametrize("mode", ["uniform:9", "popular:9"])
