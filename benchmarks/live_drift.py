@@ -2,7 +2,7 @@
 
     TIDEMEM_DATA=/path/to/data .venv/bin/python benchmarks/live_drift.py [OUT]
 
-It prints the table in docs/benchmarks.md, and keeps both runs under OUT.
+It prints the tables in docs/drift.md, and keeps both runs under OUT.
 """
 
 import json
@@ -24,11 +24,6 @@ def tidemem(*words):
     return json.loads(subprocess.check_output(command))
 
 
-def shown(estimate):
-    low, high = estimate["ci95"]
-    return f"{estimate['value']:.3f} [{low:.3f}, {high:.3f}]"
-
-
 def main(out):
     data = Path(os.environ["TIDEMEM_DATA"]) / "yelp-2019"
     files = (data / "interactions.parquet", "--items", data / "items.parquet")
@@ -38,24 +33,45 @@ def main(out):
         flags = ("--kafka", broker.address, "--until-caught-up", "--every=600")
         when = ("--change-at", offline["change_at"])
         live = tidemem(*EXPERIMENT, "--live", *flags, *when, "--out", out / "live")["drift"]
+    print_tables(offline, live)
 
-    print("| HR@10 | Step | In the log | Live | The first within the second's interval |")
-    print("|---|---|---|---|---|")
-    curves = [run["systems"]["tidemem"]["curve"] for run in (offline, live)]
-    for group in ("changed", "control"):
-        for steps in zip(*curves, strict=True):
-            first, second = (step["accuracy"][group] for step in steps)
-            within = "yes" if second["ci95"][0] <= first["value"] <= second["ci95"][1] else "**no**"
-            print(
-                f"| {group} | {steps[0]['since']} | {shown(first)} | {shown(second)} | {within} |"
-            )
-    for name, run in (("In the log", offline), ("Live", live)):
-        system = run["systems"]["tidemem"]
-        print(
-            f"{name}: {run['changed_users']:,} changed users, {run['control_users']:,} controls; "
-            f"drop {shown(system['drop'])}; settled at {shown(system['settled']['ratio'])}; "
-            f"detector's recall {shown(run['detector']['recall'])}"
+
+def print_tables(offline, live):
+    systems = [run["systems"]["tidemem"] for run in (offline, live)]
+    print("| | In the log | Live |\n|---|---|---|")
+    users = (f"{run['changed_users']:,} and {run['control_users']:,}" for run in (offline, live))
+    print_row("Changed users and controls", *users)
+    for name, estimates in {
+        "HR@10 of the changed": (system["accuracy"]["changed"] for system in systems),
+        "HR@10 of the controls": (system["accuracy"]["control"] for system in systems),
+        "Drop": (system["drop"] for system in systems),
+        "Settled ratio": (system["settled"]["ratio"] for system in systems),
+        "The detector's recall": (run["detector"]["recall"] for run in (offline, live)),
+    }.items():
+        print_row(name, *compared(*estimates))
+
+    print("\n| Step | Changed, in the log | Live | Controls, in the log | Live |")
+    print("|---" * 5 + "|")
+    for steps in zip(*(system["curve"] for system in systems), strict=True):
+        changed, control = (
+            compared(*(step["accuracy"][group] for step in steps))
+            for group in ("changed", "control")
         )
+        print_row(steps[0]["since"], *changed, *control)
+
+
+def compared(offline, live):
+    """The live figure is bold if its interval leaves out the log's value."""
+    low, high = live["ci95"]
+    return shown(offline), shown(live) if low <= offline["value"] <= high else f"**{shown(live)}**"
+
+
+def shown(estimate):
+    return "{:.3f} [{:.3f}, {:.3f}]".format(estimate["value"], *estimate["ci95"]).replace("0.", ".")
+
+
+def print_row(*cells):
+    print(f"| {' | '.join(map(str, cells))} |")
 
 
 if __name__ == "__main__":

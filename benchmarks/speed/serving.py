@@ -103,9 +103,9 @@ async def rows(shop, replay_bytes):
 
 
 async def latency_row(shop, load):
-    taken = shop.others_seconds()
+    began, taken = time.monotonic(), shop.others_seconds()
     latencies = await shop.steadily(load, LATENCY_SECONDS)
-    others = max(shop.others_seconds() - taken, 0) / LATENCY_SECONDS
+    others = max(shop.others_seconds() - taken, 0) / (time.monotonic() - began)
     stale = (await shop.status())["memory_staleness_seconds"]
     median, p99 = 1000 * np.percentile(latencies, [50, 99])
     return {
