@@ -34,7 +34,8 @@ def recommend(folder):
     saved = open_memory(Path(folder))
     encoder = SentenceEncoder(saved.settings.encoder)
     pipeline = EmbeddedRuntime(Worker(saved.view, saved.settings, encoder, ExtractiveWriter()))
-    users = random.Random(0).sample(sorted(saved.view.events.user_ids()), REQUESTS + AT_ONCE)
+    known = {event.user_id for event in saved.view.events.rows()}
+    users = random.Random(0).sample(sorted(known), REQUESTS + AT_ONCE)
     requests = enveloped({"request_id": "r", "user_id": user} for user in users)
     run(pipeline, Topic.REQUESTS, requests[REQUESTS:])  # loads the kernels
     began = time.process_time()
