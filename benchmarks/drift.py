@@ -1,6 +1,6 @@
 """Run the drift experiments behind docs/benchmarks.md, and print their tables.
 
-    TIDEMEM_DATA=/path/to/data .venv/bin/python benchmarks/drift.py
+    TIDEMEM_DATA=/path/to/data .venv/bin/python benchmarks/drift.py [SCENARIO...]
 
 Runs are kept in runs/benchmarks, and one that is there is not run again.
 """
@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 LOGS = {"Beauty": "beauty-2014", "Yelp": "yelp-2019"}
-SCENARIOS = ("abrupt", "gradual", "recurring", "excursion", "noise", "none")
+SCENARIOS = sys.argv[1:] or ("abrupt", "gradual", "recurring", "excursion", "noise", "none")
 BASELINES = ("popularity", "trending", "item-knn", "recent", "star")
 FINDINGS = {"too_few": "-", "no_clear_drop": "no clear drop", "not_recovered": "not seen"}
 KEPT = Path("runs/benchmarks")
@@ -24,7 +24,8 @@ def experiment(log, scenario):
         data = Path(os.environ["TIDEMEM_DATA"], log)
         command = [sys.executable, "-m", "tidemem.cli", "drift", data / "interactions.parquet"]
         command += ["--items", data / "items.parquet", "--scenario", scenario, "--sample=15000"]
-        command += [] if scenario == "abrupt" else ["--systems", ",".join(("tidemem", *BASELINES))]
+        if (log, scenario) != (LOGS["Beauty"], "abrupt"):  # which has tidemem's variants too
+            command += ["--systems", ",".join(("tidemem", *BASELINES))]
         subprocess.run([*command, "--out", run, "--resume"], check=True, stdout=sys.stderr)
     return json.loads((run / "run.json").read_text())["drift"]
 
@@ -78,9 +79,10 @@ table(
 table(
     ("Log", "System", *measures),
     [
-        (log, f"`{name}`", *recovery(found[log, "abrupt"]["systems"][name]))
-        for log in LOGS
+        (log, f"`{name}`", *recovery(drift["systems"][name]))
+        for (log, scenario), drift in found.items()
         for name in ("tidemem:frozen", "tidemem:append-only", "star", "item-knn")
+        if scenario == "abrupt" and name in drift["systems"]
     ],
 )
 parts = ("Precision", "Recall", "False alarms", "Delay")
