@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
-_SPARE_TOKENS = 64
+_SPARE_TOKENS = 16
 
 
 class Decoding:
@@ -91,6 +91,11 @@ class _Layer(DynamicLayer):
     def get_seq_length(self) -> int:
         return self._width
 
+    def get_mask_sizes(self, query_length: int) -> tuple[int, int]:
+        """The spare room is attended to as well, and masked: a slice would have to be copied."""
+        room = self._stores[0].shape[2]
+        return room + _SPARE_TOKENS * (self._width == room), 0
+
     def update(
         self, key_states: torch.Tensor, value_states: torch.Tensor, *args: Any, **kwargs: Any
     ) -> tuple[torch.Tensor, torch.Tensor]:
@@ -103,7 +108,7 @@ class _Layer(DynamicLayer):
             value_states[:, :, 0],
         )
         self._width += 1
-        return keys[:, :, : self._width], values[:, :, : self._width]
+        return keys, values
 
     def reorder_cache(self, beam_idx: torch.Tensor) -> None:
         """Only for an order in which each row stays, or comes from past the new end."""
