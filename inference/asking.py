@@ -83,8 +83,8 @@ class Asker:
         return batch
 
     def _tries(self, question: Question, left: int = 2) -> Tries:
-        standing = self._standing
-        return Tries(question, standing.thinking_tokens, not standing.copies_examples, left)
+        shows_example = not self._standing.copies_example(question.prompt.purpose)
+        return Tries(question, self._standing.thinking_tokens, shows_example, left)
 
     def _cached(self, batch: Batch) -> dict[bytes, Reply]:
         """The valid replies in the cache. After an invalid one, its retry's may be stored too."""
@@ -158,7 +158,7 @@ class Asker:
                 usage.prompt_tokens += reply.prompt_tokens
                 usage.completion_tokens += reply.completion_tokens
             if had_example:
-                self._count_example(is_copy=isinstance(tries.fault, CopiedExampleError))
+                self._count_example(purpose, is_copy=isinstance(tries.fault, CopiedExampleError))
             if tries.answer is None:
                 usage.invalid += 1
                 self._account.last_fault = f"{purpose}: {tries.fault or 'it was cut off'}"
@@ -167,12 +167,12 @@ class Asker:
                 usage.ungrounded += tries.ungrounded
                 standing.thinking_tokens = max(standing.thinking_tokens, tries.thinking_tokens)
 
-    def _count_example(self, *, is_copy: bool) -> None:
-        standing, was_known = self._standing, self._standing.copies_examples
-        standing.examples_shown += 1
-        standing.examples_copied += is_copy
-        if self._account.keeps_work and standing.copies_examples and not was_known:
-            log.warning("%s copies the prompts' examples, so they are left out", self.name)
+    def _count_example(self, purpose: str, *, is_copy: bool) -> None:
+        standing, was_known = self._standing, self._standing.copies_example(purpose)
+        standing.examples_shown[purpose] += 1
+        standing.examples_copied[purpose] += is_copy
+        if self._account.keeps_work and standing.copies_example(purpose) and not was_known:
+            log.warning("%s copies the %s prompt's example, so it is left out", self.name, purpose)
 
     def _count_unanswered(self, batch: Collection[Tries]) -> None:
         with self._account.lock:

@@ -19,6 +19,7 @@ from tidemem.inference.reply_cache import ReplyCache
 from tidemem.operators.lm.known_answers import _HISTORIES
 
 _TOPIC = re.compile("|".join(TOPICS))
+_BEFORE_THE_CHOICE = re.compile(r"\A(Had before|Our prediction):.*?(?=Chosen:)", re.DOTALL)
 
 
 @dataclass
@@ -41,7 +42,8 @@ class Call:
 
     def sensible(self):
         """It talks of the first topic that it was told of, and favours candidates of that topic."""
-        topic = _topic(re.sub(r"^c\d+: .*$", "", self.data, flags=re.MULTILINE))
+        told = _BEFORE_THE_CHOICE.sub("", self.data)
+        topic = _topic(re.sub(r"^c\d+: .*$", "", told, flags=re.MULTILINE))
         candidates = self.labelled("c")
 
         def fill(schema, fits):

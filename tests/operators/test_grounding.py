@@ -6,10 +6,11 @@ import pytest
 from builders import Driver, event, shelf
 from scripted_lm import scripted
 
+from tidemem.operators.lm.interests import interest_schema
 from tidemem.operators.lm.prompting import shapes
 from tidemem.operators.lm.prompting.grounding import Grounds
 from tidemem.operators.lm.prompting.page import Page
-from tidemem.schemas.methods import method_named
+from tidemem.schemas.methods import Method, method_named
 from tidemem.schemas.settings import Settings
 
 VISITS = [event("ann", "bike0", 0), event("bob", "bike1", 0), event("ann", "tea0", 1)]
@@ -90,7 +91,8 @@ def test_a_worker_does_not_take_an_invented_note_for_an_outage(tmp_path):
 @pytest.mark.parametrize(("one_in", "is_shown"), [(1, False), (6, True)])
 def test_a_model_that_often_copies_the_example_is_no_longer_shown_it(tmp_path, one_in, is_shown):
     def script(call):
-        copies = len(call.messages) > 2 and int(call.data.split()[3].strip('"')) % one_in == 0
+        has_example = call.purpose == "summarize" and len(call.messages) > 2
+        copies = has_example and int(call.data.split()[3].strip('"')) % one_in == 0
         return call.messages[2]["content"] if copies else None
 
     def question(number):
@@ -102,4 +104,24 @@ def test_a_model_that_often_copies_the_example_is_no_longer_shown_it(tmp_path, o
     assert None not in lm.ask([question(number) for number in range(24)])
     backend.calls.clear()
     assert lm.ask([question(25)]) == [{"summary": "tea"}]
-    assert [len(call.messages) > 2 for call in backend.calls] == [is_shown]
+    page = Page(Settings())
+    page.add("Items", ["tea"])
+    lm.ask([page.question("interest", interest_schema(Method()))])
+    assert [len(call.messages) > 2 for call in backend.calls] == [is_shown, True]
+
+
+@pytest.mark.parametrize(
+    ("facets", "kept", "tries"),
+    [(["Green tea", "Fresh coffee"], "Green tea", 1), (["Fresh coffee"], "Teas", 2)],
+)
+def test_a_copied_entry_is_dropped_where_the_reply_has_others(tmp_path, facets, kept, tries):
+    def script(call):
+        return {"facets": [{"facet": f} for f in (facets if len(call.messages) > 2 else ["Teas"])]}
+
+    lm, backend, account = scripted(tmp_path, script)
+    page = Page(Settings())
+    page.add("Neighbours", ["tea"])
+    schema = shapes.record(facets=shapes.several(shapes.record(facet=shapes.text(50)), 2, least=1))
+    assert lm.ask([page.question("synthesize", schema)]) == [{"facets": [{"facet": kept}]}]
+    dropped = account.by_purpose["synthesize"].ungrounded
+    assert (len(backend.calls), dropped) == (tries, len(facets) - 1)

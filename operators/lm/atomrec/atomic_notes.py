@@ -80,11 +80,11 @@ def _construct(causes: Sequence[Reflection], kit: Toolkit) -> list[tuple[Reflect
     pages = []
     for cause in causes:
         pages.append(page := Page(kit.settings, cause.event.user_id))
-        show_choices(page, [cause], view)
+        page.offer("Had before", latest_items(history_before(cause, kit), view, _HISTORY_ITEMS))
+        show_choices(page, [cause], view)  # a small model describes whichever item it read last
         page.add(
             "About it", [shorten(view.catalogue.item(cause.event.item_id).description or "", 300)]
         )
-        page.offer("Had before", latest_items(history_before(cause, kit), view, _HISTORY_ITEMS))
         for side, (_, note_id) in targets(cause).items():
             if earlier := view.memory.notes.get(note_id):
                 page.add_notes(f"Earlier {side} summary", [earlier])

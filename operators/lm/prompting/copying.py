@@ -14,22 +14,48 @@ _LEAST_SCORES, _LEAST_VALUES = 3, 8  # fewer agree by chance
 
 
 def refuse_a_copy(reply: Json, schema: Json, template: Template, data: str) -> None:
-    """Raise if the reply says what the example says, and the data gives no ground for it."""
-    example, example_words = _example(template)
+    """Raise if the reply says what the example says, and the data gives no ground for it.
+
+    Copied entries of a list are let pass if the reply has words of its own; see `drop_copies`.
+    """
+    example, _ = _example(template)
     scores = tuple(leaf for leaf in example if type(leaf) is int)
-    written = list(_leaves(reply, schema))
-    numbers = tuple(leaf for leaf in written if isinstance(leaf, int))
+    numbers = tuple(leaf for leaf in _leaves(reply, schema) if isinstance(leaf, int))
     is_ranking = "c1" in reply and len(scores) >= _LEAST_SCORES
     if is_ranking and numbers[: len(scores)] == scores:
         raise CopiedExampleError("it repeated the scores of the worked example")
     if len(example) >= _LEAST_VALUES and tuple(_leaves(reply, None)) == example:
         raise CopiedExampleError("it repeated the worked example")
-    evidence = stems(data)
-    for words in (stems(leaf) for leaf in written if isinstance(leaf, str)):
+    rest = dict(reply)
+    dropped = drop_copies(rest, schema, template, data)
+    texts = _texts(rest, schema)
+    if (dropped and not texts) or _has_copy(texts, template, data):
+        raise CopiedExampleError("it repeated the words of the worked example")
+
+
+def drop_copies(reply: Json, schema: Json, template: Template, data: str) -> int:
+    """Drop the records in the reply's lists that repeat the example's words, and count them."""
+    dropped = 0
+    for key, part in schema["properties"].items():
+        if part["type"] == "array" and part["items"]["type"] == "object":
+            own = [e for e in reply[key] if not _has_copy(_texts(e, part["items"]), template, data)]
+            dropped += len(reply[key]) - len(own)
+            reply[key] = own
+    return dropped
+
+
+def _has_copy(texts: list[str], template: Template, data: str) -> bool:
+    evidence, (_, example_words) = stems(data), _example(template)
+    for words in map(stems, texts):
         copied = len(words & example_words - evidence)
         is_mostly_copied = copied > 1 and 2 * copied >= len(words)
         if is_mostly_copied or (copied and len(words) > 1 and not words & evidence):
-            raise CopiedExampleError("it repeated the words of the worked example")
+            return True
+    return False
+
+
+def _texts(value: Json, schema: Json) -> list[str]:
+    return [leaf for leaf in _leaves(value, schema) if isinstance(leaf, str)]
 
 
 @lru_cache(maxsize=64)

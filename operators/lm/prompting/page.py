@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Generic, TypeVar
 
 from tidemem.inference.encoder import Encoder
@@ -15,7 +14,7 @@ from tidemem.inference.lm import (
     Question,
     as_text,
 )
-from tidemem.operators.lm.prompting.copying import refuse_a_copy
+from tidemem.operators.lm.prompting.copying import drop_copies, refuse_a_copy
 from tidemem.operators.lm.prompting.grounding import Grounds, ground
 from tidemem.operators.lm.prompting.shapes import logprobs, longest
 from tidemem.operators.notes.extractive import shorten
@@ -118,20 +117,24 @@ class Page:
     ) -> Question:
         template = self._template(purpose)
         messages = self._messages(template, GUARD)
+        data = messages[-1]["content"]
         most_tokens = longest(schema) // _CHARACTERS_PER_REPLY_TOKEN + 32
         temperature, seed = self._settings.method.temperature, self._settings.seed % 2**31
 
         def check_all(reply: Json) -> None:
             if template.example:
-                refuse_a_copy(reply, schema, template, messages[-1]["content"])
+                refuse_a_copy(reply, schema, template, data)
             if check:
                 check(reply)
 
+        def ground_all(reply: Json) -> int:
+            dropped = drop_copies(reply, schema, template, data) if template.example else 0
+            if grounds and self._settings.method.grounded:
+                dropped += ground(reply, grounds, self._evidence)
+            return dropped
+
         prompt = Prompt(purpose, messages, schema, most_tokens, temperature, seed)
-        grounding = None
-        if grounds and self._settings.method.grounded:
-            grounding = partial(ground, grounds=grounds, shown=self._evidence)
-        return Question(prompt, self._owners(), check_all, grounding)
+        return Question(prompt, self._owners(), check_all, ground_all)
 
     def likelihood_of(self, texts: Sequence[str]) -> Question:
         """Ask for the log-probability of each text as the next line of this page."""

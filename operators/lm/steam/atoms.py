@@ -95,10 +95,10 @@ def _reflection(
 ) -> tuple[Page, dict[str, Note]]:
     view, event, method = kit.view, cause.event, kit.method
     page = Page(kit.settings, event.user_id)
-    show_choices(page, [cause], view)
     expected = title_of(view.catalogue.item(prediction[0].item_id))
     outcome = "Right" if prediction[0].item_id == event.item_id else "Wrong"
     page.add("Our prediction", [f"{outcome}: we expected {expected}"])
+    show_choices(page, [cause], view)  # a small model describes whichever item it read last
     atoms = notes_of(view, user_owner(event.user_id), NoteKind.ATOM)
     if method.single_summary:
         overlapping = atoms[:1]
