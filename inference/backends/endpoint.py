@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from importlib import import_module
 from typing import Any
 
 import aiohttp
@@ -49,6 +50,10 @@ class Endpoint:
         self.url = str(url.copy_with(path=path, query=None))
         self.deployment = path.partition("/openai/deployments/")[2]  # Azure's older form of URL
         self.lists_its_names = not path.endswith("/openai/v1")  # Azure lists no deployments
+        # The package reads `httpx` from `sys.modules` at each reply, and fails on it half imported,
+        # as it is while another thread loads the encoder.
+        with suppress(ModuleNotFoundError):
+            import_module("httpx")
         signature = {"api-key": key} if self.deployment else {"Authorization": f"Bearer {key}"}
         self._http = _MeteredClient(signature if key else {})
         self._client = openai.AsyncOpenAI(

@@ -1,6 +1,8 @@
 """Each kind of server, as a mock that refuses and answers as its documentation says."""
 
 import json
+import subprocess
+import sys
 import time
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
@@ -161,3 +163,14 @@ def test_a_server_that_ignores_echo_gives_no_likelihood(logprobs):
     prompt = Page(Settings()).likelihood_of(["Tea"]).prompt
     choices = [{"index": at, "logprobs": logprobs} for at in range(2)]
     assert "no log-prob" in reply_to(prompt, json.dumps({"choices": choices}).encode()).refusal
+
+
+@pytest.mark.slow
+def test_no_reply_can_meet_httpx_half_imported():
+    program = """
+import importlib.util, sys
+from tidemem.inference.backends.endpoint import Endpoint
+Endpoint("http://127.0.0.1/v1", "", "")
+assert "httpx" in sys.modules or not importlib.util.find_spec("httpx")
+"""
+    assert subprocess.run([sys.executable, "-P", "-c", program]).returncode == 0
