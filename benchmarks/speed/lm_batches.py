@@ -42,7 +42,7 @@ class FreeEncoder:
 def measure(batch=BATCH) -> list[dict]:
     with (
         serving(REPLY_SECONDS) as url,
-        reflector(url, CONCURRENCY, events=16 * batch + 4000) as lm_mem,
+        reflector(url, CONCURRENCY, events=24 * batch + 4000) as lm_mem,
     ):
         lm_mem.time(CONCURRENCY, CONCURRENCY)  # to connect, and to load the encoder
         whole, usage = lm_mem.time(batch, batch)
@@ -56,19 +56,20 @@ def measure(batch=BATCH) -> list[dict]:
     causes = [msgspec.structs.replace(cause, chosen=True) for cause in lm_mem.take(batch)]
     with local_broker() as broker:
         for seconds in (REPLY_SECONDS, SLOW_REPLY_SECONDS):
-            rate = in_a_worker(broker, lm_mem.worker, causes, seconds)
-            rows.append(row(f"A worker's backlog, with replies in {seconds:g} s", rate, seconds))
+            rate, cpu = in_a_worker(broker, lm_mem.worker, causes, seconds)
+            found = row(f"A worker's backlog, with replies in {seconds:g} s", rate, seconds)
+            rows.append(found | {"ours": f"{found['ours']}, {cpu * 1000:.1f} ms of CPU each"})
     return rows
 
 
 def in_a_worker(broker, worker, causes, reply_seconds):
-    """Calls a second, on Kafka, until the last note is stored."""
+    """Calls a second on Kafka, until the last note is stored, and the worker's CPU for each."""
     with serving(reply_seconds) as url, Deployment(*broker) as deployment:
 
         def seconds_for(causes):
             for cause in causes:
                 deployment.runtime.send(Topic.REFLECTIONS, cause.event.user_id, cause)
-            return deployment.work_off_what_was_sent(deployment.is_drained)[0]
+            return deployment.work_off_what_was_sent(deployment.is_drained)
 
         def calls():
             return process.metric('lm_calls_total{purpose="interest"}')
@@ -77,8 +78,9 @@ def in_a_worker(broker, worker, causes, reply_seconds):
         flags = ("--lm", url, f"--lm-concurrency={CONCURRENCY}")
         (process,) = deployment.start_workers(1, *flags)
         seconds_for(causes[:SLOTS])  # to load the encoder
-        before, seconds = calls(), seconds_for(causes[SLOTS:])
-        return (calls() - before) / seconds
+        before, (seconds, cpu_seconds) = calls(), seconds_for(causes[SLOTS:])
+        made = calls() - before
+        return made / seconds, cpu_seconds / made
 
 
 def row(what, rate, reply_seconds=REPLY_SECONDS):
