@@ -1,6 +1,6 @@
 """Measure accuracy against calls per event, print the table of docs/lm-spend.md, and draw its plot.
 
-    TIDEMEM_DATA=/path/to/data .venv/bin/python benchmarks/lm_spend.py URL [--users N]
+    TIDEMEM_DATA=/path/to/data .venv/bin/python benchmarks/lm_spend.py MODEL [--sweep]
 
 Replies are cached, so a second run pays only for prompts that have changed. Drawing needs Chromium.
 """
@@ -32,11 +32,9 @@ from tidemem.replay.run import replay
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import DEFAULT_ENCODER, Settings
 
+ARMS = ((0, "surprise"), (0.1, "surprise"))
 # At 1, every user with a new event gets a call, so chance has no user to pass over.
-ARMS = (
-    *((0, "surprise"), (0.01, "surprise"), (0.01, "random")),
-    *((0.1, "surprise"), (0.1, "random"), (1, "surprise")),
-)
+SWEEP = ((0.01, "surprise"), (0.01, "random"), (0.1, "random"), (1, "surprise"))
 METRICS = ("ndcg@10", "hr@10")
 SLICE = """
     SELECT events.* FROM read_parquet($events) events JOIN read_parquet($items) USING (item_id)
@@ -69,11 +67,11 @@ def makeup():
             yield dataset
 
 
-def measure(dataset, model, users):
+def measure(dataset, model, arms, users):
     """A row for each arm. All of the spend goes to the users who are scored."""
     encoder = CachedEncoder(SentenceEncoder(DEFAULT_ENCODER), cache_folder())
     metered, rows, gained = Metered(model.backend, model.cache), [], []
-    for rate, choice in ARMS:
+    for rate, choice in arms:
         options = Options(
             systems=("tidemem",),
             candidates=Candidates("uniform", 99),  # so few events would have too few hits in all
@@ -125,6 +123,8 @@ def plot(rows):
     for column, metric in enumerate(METRICS, 1):
         for choice, (colour, symbol) in STYLES.items():
             own = [free, *(row for row in rows[1:] if row["choice"] == choice)]
+            if own == [free]:
+                continue
             gain = np.array([row["gain"][metric] for row in own])
             low, high = np.array([row["gain"]["ci95"][metric] for row in own]).T
             figure.add_scatter(
@@ -161,16 +161,18 @@ def svg(figure, chromium):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("lm", metavar="URL", help="as for tidemem replay --lm")
-    parser.add_argument("--users", type=int, default=40, help="scored; each costs about 10 calls")
+    parser.add_argument("lm", metavar="MODEL", help="as for tidemem replay --lm")
+    parser.add_argument("--users", type=int, default=40, help="how many are scored")
+    parser.add_argument("--sweep", action="store_true", help="add other rates, and random choice")
     arguments = parser.parse_args()
     if arguments.users < 2:
         parser.error("an interval takes two users or more")
     if not (chromium := next(filter(None, map(shutil.which, BROWSERS)), None)):
         sys.exit(f"drawing needs one of {', '.join(BROWSERS)} on PATH")
     model = open_model(arguments.lm, "TIDEMEM_LM_API_KEY", cache_folder(), Limits())
+    arms = sorted(ARMS + SWEEP, key=lambda arm: arm[0]) if arguments.sweep else ARMS
     with makeup() as dataset:
-        rows = measure(dataset, model, arguments.users)
+        rows = measure(dataset, model, arms, arguments.users)
     show(rows)
     PLOT.write_text(svg(plot(rows), chromium))
 
