@@ -36,7 +36,10 @@ def test_it_installs_and_runs_outside_the_checkout(tmp_path, monkeypatch, source
     )
     (site,) = tmp_path.glob("env/lib/*/site-packages")
     assert sorted(path.name.partition("-")[0] for path in site.iterdir()) == ["tidemem"] * 2
-    assert len(list(site.glob("tidemem/*/py.typed"))) == 7
+    packages = [marker.parent.name for marker in site.glob("tidemem/*/py.typed")]
+    assert len(packages) == 7
+    modules = (path.relative_to(ROOT) for name in packages for path in (ROOT / name).rglob("*.py"))
+    assert [path for path in modules if not (site / "tidemem" / path).exists()] == []
     # Borrow the dependencies. A folder named this way does not bring its editable install along.
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
     found = output(python, "-c", "import tidemem.cli; print(tidemem.cli.__file__)", cwd=tmp_path)

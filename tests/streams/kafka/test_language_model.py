@@ -81,7 +81,7 @@ def test_a_backlog_is_asked_past_a_slow_call_and_committed_behind_it(stack, lm_s
     may_answer, users = threading.Event(), 200
 
     def script(call):
-        if call is lm_server.calls[0]:
+        if "review 0" in call.data:  # of the first batch, whose calls need not arrive first
             may_answer.wait(PATIENCE_SECONDS)
 
     lm_server.script = script
