@@ -64,7 +64,7 @@ def nudge(
     user, pull, items, odds = room["user"], room["pull"], room["items"], room["odds"]
     community_of(history, communities, user)
     for at in range(len(items)):
-        items[at] = latest[(draw + at * _STRIDE) % len(latest)] if at else item
+        items[at] = latest[(np.int64(draw) + at * _STRIDE) % len(latest)] if at else item
         odds[at] = np.exp(np.float32(_SHARPNESS) * dot(user, communities[items[at]]))
     pull[:], total = 0, odds.sum()
     for at in range(len(items)):
