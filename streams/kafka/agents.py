@@ -251,7 +251,7 @@ class Agents:
         inbox, begun = self._inboxes[self._cluster.name(stage.source)], deque[_Batch]()
         while True:
             await inbox.wait()
-            if stage.lingers and len(inbox) < stage.batch:
+            if stage.lingers and not inbox.has_batch(stage.batch):
                 await asyncio.sleep(self._linger_seconds)
             if stage.pauses:
                 await self._replica.until(lambda: not self._worker.view.forgotten.under_way)
@@ -261,7 +261,7 @@ class Agents:
                 self._batches.add(batch)
                 batch.add_done_callback(self._batches.discard)
             # Only a backlog is worth overlapping: a batch does not see what those beside it write.
-            while begun and (len(begun) >= stage.overlap or len(inbox) < stage.batch):
+            while begun and (len(begun) >= stage.overlap or not inbox.has_batch(stage.batch)):
                 if (sent := await begun.popleft()) and stage.after:
                     await self._until_done(sent, stage.after)
 

@@ -38,6 +38,10 @@ class Inbox:
     def is_full(self, tp: TopicPartition) -> bool:
         return self._bytes.get(tp, 0) >= _FULL_BYTES
 
+    def has_batch(self, most: int) -> bool:
+        """Whether waiting longer could not make the next batch larger."""
+        return len(self) >= most or sum(self._bytes.values()) >= _BATCH_BYTES
+
     def add(self, fetched: Iterable[ConsumerRecord]) -> None:
         for place, run in groupby(fetched, attrgetter("topic", "partition")):
             tp, records = TopicPartition(*place), list(run)

@@ -130,3 +130,11 @@ def test_an_owners_partition_never_changes():
     )
     (tp,) = sender.parcel_of_writes([Write(Table.NOTES, ("user:ann", "n"), None)])
     assert tp.partition == 506
+
+
+def test_a_few_large_records_are_a_batch_that_is_not_worth_waiting_on():
+    inbox = Inbox()
+    inbox.add([record(None, bytes(600_000), 0, 0)])
+    assert (inbox.has_batch(1), inbox.has_batch(1000)) == (True, False)
+    inbox.add([record(None, bytes(600_000), 1, 0)])
+    assert inbox.has_batch(1000)
