@@ -22,6 +22,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
@@ -43,7 +44,8 @@ TICKS = os.sysconf("SC_CLK_TCK")
 
 def measure() -> list[dict]:
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    with tempfile.TemporaryDirectory() as name:
+    # BLAS counted the cores when it was imported, and its threads would fight over this one.
+    with threadpool_limits(1), tempfile.TemporaryDirectory() as name:
         folder = Path(name, "run")
         replay_bytes = replay_peak(folder)
         with serving(folder, Path(name, "data")) as (pid, port):
