@@ -21,7 +21,7 @@ test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist worksteal --durations=10
 
 unit: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 -m "not slow and not gpu"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 -m "not slow and not gpu" --ignore tests/cli --ignore tests/streams/http
 
 lint: $(INSTALLED)
 	scripts/lint
