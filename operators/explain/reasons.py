@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from tidemem.operators.explain.support import CAUSES
-from tidemem.operators.notes.extractive import shorten, title_words
+from tidemem.operators.notes.extractive import ExtractiveWriter, shorten, title_words
 from tidemem.operators.ranking.columns import Cause
 from tidemem.schemas.tables import Note, about_note_id
 from tidemem.schemas.wire import Item, NoteVersion
@@ -64,9 +64,11 @@ def cited(
     item: int, facts: Facts, notes: Sequence[Note], shared: Shared
 ) -> tuple[NoteVersion, ...]:
     """The user's note nearest to the item, and the two ends of a link that led to it."""
-    own = () if facts.taste == NOBODY else (notes[facts.taste],)
-    ends = () if facts.linked_from == NOBODY else (facts.linked_from, item)
     ids, versions = shared.catalogue.numbers.ids, shared.notes.versions
+    own = () if facts.taste == NOBODY else (notes[facts.taste],)
+    if own and _is_of_other_categories(own[0], shared.catalogue.item(ids[item])):
+        own = ()
+    ends = () if facts.linked_from == NOBODY else (facts.linked_from, item)
     return (
         *[NoteVersion(note.id, note.version) for note in own],
         *[NoteVersion(_about_note_id(ids[end]), versions.item(end)) for end in ends],
@@ -74,6 +76,12 @@ def cited(
 
 
 _about_note_id = lru_cache(maxsize=_ITEMS_CACHED)(about_note_id)
+
+
+def _is_of_other_categories(note: Note, item: Item) -> bool:
+    """A shared brand alone can make a camp stove nearest to an interest in coffee."""
+    tags = note.tags if note.writer == ExtractiveWriter.name else ()  # a model's are no categories
+    return bool(tags and item.categories) and set(tags).isdisjoint(item.categories)
 
 
 def _of_returning(facts: Facts) -> str:

@@ -5,6 +5,8 @@ import random
 import pytest
 from builders import Driver, event, shelf, tasteful_log
 
+from tidemem.operators.explain.explanation import explain
+from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import NoteKind, Origin, Stance
 
 
@@ -106,3 +108,15 @@ def test_a_note_is_named_for_what_tells_its_items_apart():
     shop = Driver(items)
     shop.send_daily(tasteful_log(6))
     assert not any("Shopping" in note.text for note in shop.view.memory.notes.values())
+
+
+def test_a_note_on_another_category_is_not_cited_for_a_shared_brand():
+    def item(item_id, category):
+        title = f"Alder Fine Old Works {item_id}"
+        return {"item_id": item_id, "title": title, "categories": [category]}
+
+    pipeline = Driver([item("mug", "Coffee"), item("pot", "Coffee"), item("stove", "Camping")])
+    pipeline.send(event("ann", "mug", 0))
+    explained = explain("ann", 2, pipeline.view, Settings())
+    owners = {i.item_id: {note.owner for note in i.notes} for i in explained.items}
+    assert ("user:ann" in owners["pot"], "user:ann" in owners["stove"]) == (True, False)
