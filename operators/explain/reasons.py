@@ -61,14 +61,14 @@ def named_items(worded: str, facts: Facts, shared: Shared) -> list[str]:
 
 
 def cited(
-    item: int, facts: Facts, notes: Sequence[Note], shared: Shared
+    number: int, item: Item, facts: Facts, notes: Sequence[Note], shared: Shared
 ) -> tuple[NoteVersion, ...]:
     """The user's note nearest to the item, and the two ends of a link that led to it."""
-    ids, versions = shared.catalogue.numbers.ids, shared.notes.versions
     own = () if facts.taste == NOBODY else (notes[facts.taste],)
-    if own and _is_of_other_categories(own[0], shared.catalogue.item(ids[item])):
+    if own and _is_of_other_categories(own[0], item):
         own = ()
-    ends = () if facts.linked_from == NOBODY else (facts.linked_from, item)
+    ends = () if facts.linked_from == NOBODY else (facts.linked_from, number)
+    ids, versions = shared.catalogue.numbers.ids, shared.notes.versions
     return (
         *[NoteVersion(note.id, note.version) for note in own],
         *[NoteVersion(_about_note_id(ids[end]), versions.item(end)) for end in ends],

@@ -37,7 +37,7 @@ def recommendations(rankings: Rankings, view: View) -> list[Recommendation]:
                 item, behind = view.catalogue.item(ids[at]), causes[at][: lifted[at]]
                 claim = steering.claim(items[at]) if steering else ""
                 why = reason(item, facts[at], behind, claim, notes, shared)
-                cites = cited(items[at], facts[at], notes, shared)
+                cites = cited(items[at], item, facts[at], notes, shared)
                 shown.append(RecommendedItem(ids[at], scores[at], why, cites))
         else:
             shown = list(map(RecommendedItem, ids[first:end], scores[first:end]))
