@@ -1,4 +1,4 @@
-"""Measure accuracy against calls per event, print the table of docs/lm-spend.md, and draw its plot.
+"""Print the table of accuracy against calls in docs/language-models.md, and draw its plot.
 
     TIDEMEM_DATA=/path/to/data .venv/bin/python benchmarks/lm_spend.py MODEL [--sweep]
 

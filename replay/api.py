@@ -1,4 +1,4 @@
-"""The public Python API: the names in `__all__`. See docs/python.md."""
+"""The public Python API: the names in `__all__`. See docs/replay.md."""
 
 import tempfile
 from collections.abc import Mapping, Sequence

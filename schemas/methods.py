@@ -126,5 +126,7 @@ def method_named(name: str, changes: tuple[str, ...] = ()) -> Method:
     try:
         method = msgspec.convert(fields, Method, strict=False)
     except msgspec.ValidationError as error:
-        raise InputError(f"--set is wrong: {error}. docs/methods.md lists the keys.") from None
+        raise InputError(
+            f"--set is wrong: {error}. docs/language-models.md lists the keys."
+        ) from None
     return method
