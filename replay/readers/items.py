@@ -4,6 +4,7 @@ import html
 import re
 from collections.abc import Callable
 from functools import partial
+from html.entities import html5
 from typing import Any
 
 from tidemem.replay.readers.cells import as_written, joined
@@ -19,6 +20,7 @@ from tidemem.schemas.wire import Item
 
 _TEXTS = ("title", "brand", "description")
 _TAG = re.compile(r"</?[a-zA-Z][^<>]{0,200}>")
+_ENTITY = re.compile(r"&(#[0-9]{1,7};|#[xX][0-9a-fA-F]{1,6};|[a-zA-Z0-9]{2,31};)")
 _SCRIPT = re.compile(r"\bvar \w+ ?=|\bfunction ?\(\w*\) ?\{|\.getTime\(\)")
 _SCRAPED_CHARACTERS = 1000
 _NO_GENRES = "(no genres listed)"
@@ -42,7 +44,9 @@ def item_of(
         categories = _tokens(categories)
     if layout.is_scraped:
         fields |= {field: _without_markup(fields.get(field)) for field in _TEXTS}
-        categories = _unescaped(categories)
+    else:
+        fields |= {field: _unescaped(fields.get(field)) for field in _TEXTS}
+    categories = _unescaped(categories)
     fields["categories"] = None if categories in (_NO_GENRES, _NO_GENRES.split()) else categories
     price = partial(parse_price, has_decimal_commas=table.source.separator == ";")
     for field, parse in (("price", price), ("available", parse_available)):
@@ -88,6 +92,13 @@ def _without_markup(value: object) -> object:
 
 
 def _unescaped(value: object, depth: int = 2) -> object:
+    """Return the texts with characters for HTML entities, which exports often keep."""
     if isinstance(value, list) and depth:
         return [_unescaped(part, depth - 1) for part in value]
-    return html.unescape(value) if isinstance(value, str) else value
+    return _ENTITY.sub(_character, value) if isinstance(value, str) else value
+
+
+def _character(entity: re.Match[str]) -> str:
+    """Only whole names are read: `html.unescape` would find `&not` in "Pens&notes;"."""
+    is_known = entity[1].startswith("#") or entity[1] in html5
+    return html.unescape(entity[0]) if is_known else entity[0]

@@ -345,7 +345,8 @@ def test_the_demos_page_says_that_its_data_is_generated(open_file, tidemem, tmp_
 
 def test_markup_in_titles_ids_notes_and_names_stays_text(open_report, tidemem, tmp_path):
     log = [event(MARKUP + user, MARKUP + item, n) for user in "ab" for n, item in enumerate("xy")]
-    items = [{"item_id": MARKUP + id_, "title": MARKUP, "categories": [MARKUP]} for id_ in "xyz"]
+    written = MARKUP.replace("&", "&amp;")  # which a file's reader undoes
+    items = [{"item_id": MARKUP + id_, "title": written, "categories": [written]} for id_ in "xyz"]
     files = write_rows(tmp_path / "<u>log", log), "--items", write_rows(tmp_path / "items", items)
     tidemem("replay", *files, "--out", run := tmp_path / "<u>run")
     other = write_run(tmp_path / "<script>", {"<u>%{y}&lt;": [1, 2] * 60, "star": [2] * 120})

@@ -101,6 +101,14 @@ def test_publishers_files_are_detected_and_joined(read, layout):
     assert dataset.warnings() == []
 
 
+def test_html_entities_become_characters_in_any_items_file_but_not_in_ids(read):
+    row = {"item_id": "a&amp;b", "title": "Cr&egrave;me &amp; <3 &#39;n&#x27;", "brand": "AT&T;"}
+    row |= {"description": "Pens&notes; &copy=1", "categories": ["Bath &amp; Body"]}
+    (item,) = read(JSONL, orjson.dumps(row))[0].items
+    assert (item.item_id, item.title, item.brand) == ("a&amp;b", "Crème & <3 'n'", "AT&T;")
+    assert (item.description, item.categories) == ("Pens&notes; &copy=1", ("Bath & Body",))
+
+
 def test_a_metadata_line_is_never_run(read, tmp_path):
     trap = f"{{'asin': open({str(tmp_path / 'made')!r}, 'w').name}}\n{{'asin': 'NA'}}"
     dataset, _ = read(JSONL, trap.encode())
