@@ -16,15 +16,24 @@ from tidemem.inference.encoder import SentenceEncoder
 from tidemem.replay import run as engine
 from tidemem.replay.evaluation.metrics import METRICS
 from tidemem.replay.evaluation.options import SYSTEMS, Candidates, Options
-from tidemem.replay.evaluation.plugins import Plugins, Ranker, Writer
+from tidemem.replay.evaluation.plugins import Ask, Interest, Plugins, Ranker, Writer
 from tidemem.replay.readers.dataset import open_dataset
 from tidemem.replay.runs.run_folder import check_destination, ranks_table, save_run
 from tidemem.schemas.errors import InputError, RecordError
 from tidemem.schemas.parsing import parse_time
 from tidemem.schemas.settings import DEFAULT_ENCODER, Settings
+from tidemem.schemas.wire import Interaction, Item
 
 __all__ = [
-    *("Ask", "InputError", "Interaction", "Interest", "Item", "Ranker", "Tables", "Writer"),
+    "Ask",
+    "InputError",
+    "Interaction",
+    "Interest",
+    "Item",
+    "Ranker",
+    "SaveError",
+    "Tables",
+    "Writer",
     "replay",
 ]
 
@@ -39,6 +48,14 @@ class Tables:
     metrics: pa.Table
     ranks: pa.Table
     results: dict[str, Any]  # as `tidemem replay --json`
+
+
+class SaveError(InputError):
+    """The replay ended, but `out` could not be written. `tables` has its results."""
+
+    def __init__(self, message: str, tables: Tables) -> None:
+        super().__init__(message)
+        self.tables = tables
 
 
 def replay(
@@ -89,8 +106,22 @@ def replay(
         items_file = None if items is None else _file(items, Path(scratch, "items.parquet"))
         with open_dataset(_file(log, Path(scratch, "log.parquet")), items_file) as dataset:
             done = engine.replay(dataset, options, Settings(seed), cached, plugins=plugins)
+            tables = _tables(done)
             if out is not None:
-                save_run(Path(out), done, dataset)
+                try:
+                    save_run(Path(out), done, dataset)
+                except InputError as error:
+                    raise SaveError(f"{error}\n{_headline(done)}", tables) from None
+    return tables
+
+
+def _headline(done: engine.Replay) -> str:
+    """Word the main scores, which a script that does not catch the error would lose."""
+    scores = "; ".join(f"{name} {found['hr@10']}" for name, found in done.results.systems.items())
+    return f"HR@10: {scores}. This error's `tables` has all the results."
+
+
+def _tables(done: engine.Replay) -> Tables:
     metrics = [
         dict(
             zip(

@@ -1,5 +1,6 @@
 """The public Python API, and what plugs into it."""
 
+import errno
 import json
 import runpy
 from collections import Counter
@@ -11,7 +12,8 @@ import pytest
 from builders import DAY, shelf, tasteful_log, write_rows
 from fakes import WordEncoder
 
-from tidemem.replay.api import InputError, replay
+from tidemem.replay import api
+from tidemem.replay.api import InputError, SaveError, replay
 from tidemem.state.vectors import pack
 
 LOG = tasteful_log(users=12, days=6)
@@ -103,6 +105,23 @@ def test_a_plugged_writers_words_are_stored_and_embedded(tmp_path):
 def test_a_mistake_is_named(given, cause):
     with pytest.raises(InputError, match=cause):
         replay(**{"log": FRAME, "items": ITEMS, "systems": ["popularity"]} | given)
+
+
+def test_a_failed_save_still_gives_the_scores(tmp_path, monkeypatch):
+    def full(*given):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    expected = replay(FRAME, ITEMS, systems=["popularity"])
+    monkeypatch.setattr("os.fsync", full)
+    with pytest.raises(SaveError, match="No space left") as raised:
+        replay(FRAME, ITEMS, systems=["popularity"], out=tmp_path / "run")
+    saved = raised.value.tables
+    assert (saved.metrics, saved.ranks) == (expected.metrics, expected.ranks)
+    assert f"popularity {expected.results['systems']['popularity']['hr@10']}" in str(raised.value)
+
+
+def test_every_public_name_can_be_imported():
+    assert [name for name in api.__all__ if not hasattr(api, name)] == []
 
 
 def test_the_example_runs(tmp_path, monkeypatch, capsys):
