@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from tidemem.schemas.settings import DAY
 from tidemem.schemas.wire import Interaction, Item
 
+CAVEAT = "The data is generated: it shows how tidemem works, not how well."
 SHOWCASE_USER = "customer-001"
 
 _OPENING_DAY = 1_735_689_600  # 2025-01-01

@@ -1,9 +1,11 @@
 """The console of `serve` and of a worker: a page of the report's parts, that asks the routes."""
 
+from functools import partial
 from importlib.metadata import version
 
 from tidemem.replay.drift.results import Experiment
 from tidemem.replay.report.page import SHARED_SCRIPTS, assembled
+from tidemem.replay.shop import CAVEAT
 from tidemem.streams.http.site import Console
 
 _SCRIPTS = (
@@ -16,9 +18,10 @@ _SCRIPTS = (
 _STYLES = ("page", "explorer", "console")
 
 
-def console_page() -> str:
-    data = {"version": version("tidemem"), "runs": []}
+def console_page(*warnings: str) -> str:
+    data = {"version": version("tidemem"), "runs": [], "warnings": warnings}
     return assembled("console", data, _SCRIPTS, _STYLES, connects_to="'self'")
 
 
 CONSOLE = Console(console_page, Experiment)
+DEMO_CONSOLE = Console(partial(console_page, CAVEAT), Experiment)

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPException
 
 import pytest
+from browser import open_page
 from builders import event, shelf, tasteful_log, write_rows
 from live import WorkerProcess, eventually
 from served import served, settle
@@ -93,6 +94,14 @@ def test_a_backup_restores_to_the_same_lists_with_new_settings_kept(start, tidem
     for words, cause in (((later,), "did not begin with"), (("--settings", file), "cannot change")):
         code, _, err = tidemem("serve", *words, "--data-dir", restored.data, "--port=0")
         assert (code, cause in err) == (2, True), err
+
+
+@pytest.mark.slow
+def test_the_demos_console_says_that_its_data_is_generated(start):
+    server = start("--demo")
+    with open_page() as (page, _, _):
+        page.goto(server.url)
+        page.get_by_text("The data is generated").wait_for()
 
 
 @pytest.mark.slow

@@ -15,12 +15,11 @@ from tidemem.operators.explain.explanation import explain
 from tidemem.replay.evaluation.options import Options
 from tidemem.replay.readers.dataset import open_dataset
 from tidemem.replay.report.report_file import check_report_path
-from tidemem.replay.shop import SHOWCASE_USER, write_shop
+from tidemem.replay.shop import CAVEAT, SHOWCASE_USER, write_shop
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import Settings
 
 _EXPLAINED_ITEMS = 3
-_CAVEAT = "The data is generated: it shows how tidemem works, not how well."
 _REPORT = Path("tidemem-demo.html")
 
 
@@ -29,7 +28,7 @@ def run(arguments: Namespace) -> None:
         raise InputError("the live demo saves no run; drop --out or --kafka")
     show(
         plain("A synthetic shop, whose customers move from hobby to hobby.", "bold"),
-        _CAVEAT,
+        CAVEAT,
         "",
     )
     with tempfile.TemporaryDirectory(prefix="tidemem-demo-") as scratch:
@@ -45,7 +44,7 @@ def run(arguments: Namespace) -> None:
             show_results,
             folder,
             arguments.replace,
-            caveats=[_CAVEAT],
+            caveats=[CAVEAT],
         )
         write_report([folder], report := _report_path(), [SHOWCASE_USER], SAMPLED_USERS)
     assert done.view is not None

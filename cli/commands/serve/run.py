@@ -27,7 +27,7 @@ from tidemem.inference.cache import CachedEncoder, cache_folder
 from tidemem.inference.encoder import SentenceEncoder
 from tidemem.operators.lm.known_answers import check_models
 from tidemem.operators.notes.extractive import ExtractiveWriter
-from tidemem.replay.report.console import CONSOLE
+from tidemem.replay.report.console import CONSOLE, DEMO_CONSOLE
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import Budget
 from tidemem.streams.http.client import open_client
@@ -99,7 +99,7 @@ async def _serve(
     if lms.memory:
         asked = (lms, [settings.method], settings, account, arguments.lm_scoring)
         await begin_checking(lms, account, partial(check_models, *asked))
-    async with serving_node(node, CONSOLE, listener, token):
+    async with serving_node(node, DEMO_CONSOLE if arguments.demo else CONSOLE, listener, token):
         log.info("Ready. The console is at %s", url_of(listener))
         demo = asyncio.create_task(_demo(url_of(listener), token)) if arguments.demo else None
         await node.run(stop)

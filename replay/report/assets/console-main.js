@@ -65,7 +65,7 @@ function pollSoon() {
 }
 
 const main = about(document.querySelector("main"), location.host);
-fill(main, signIn, health.node, user.node, experimentBox);
+fill(main, notice("Take care", report.warnings), signIn, health.node, user.node, experimentBox);
 fill(document.querySelector("nav"), ["Health", "User", "Drift"].map(sectionLink));
 fill(
   document.querySelector("footer"),
