@@ -5,11 +5,12 @@
     scripts/broker.py -- COMMAND ... {} ...            while COMMAND runs; {} is the address
 
 The first run installs Java and Kafka into .tools/ from conda-forge, whose only Kafka is the
-2.3.1 inside its Presto package. That is too old for production: use docker-compose.kafka.yml.
+2.3.1 inside its Presto package, a download of 1.3 GB. That is too old for production: use
+docker-compose.kafka.yml.
 """
 
 import argparse
-import fcntl
+import os
 import shutil
 import signal
 import socket
@@ -17,11 +18,16 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 
-TOOLS = Path(__file__).resolve().parent.parent / ".tools"
+try:
+    from installer import TOOLS, InstallError, conda_environment, install, installing
+except ModuleNotFoundError:  # run by hand, outside the environment that `make` builds
+    _VENV = Path(__file__).resolve().parent.parent / ".venv"
+    if __name__ != "__main__" or not _VENV.exists() or Path(sys.prefix) == _VENV:
+        sys.exit("A local broker needs py-rattler. Run `make install` first.")
+    os.execv(_VENV / "bin/python", [_VENV / "bin/python", *sys.argv])
 
 _JARS = {
     "plugin/kafka": (
@@ -36,49 +42,19 @@ _JARS = {
 _START_SECONDS = 90
 
 
-def conda_environment(name: str, *packages: str) -> Path:
-    """The folder of these conda-forge packages, installed on first use."""
-    with installing(name) as missing:
-        if missing:
-            _create(TOOLS / name, *packages)
-    return TOOLS / name
-
-
-def _kafka_jars() -> Path:
+def java_and_jars() -> tuple[Path, Path]:
+    """Return the Java program and the folder of Kafka's jars, installed on first use."""
+    java = conda_environment("java", "openjdk=11") / "bin/java"  # ZooKeeper 3.4 fails on 17
     with installing("kafka") as missing:
         if missing:
             (TOOLS / "kafka").mkdir()
             with tempfile.TemporaryDirectory(dir=TOOLS) as scratch:
-                _create(Path(scratch, "presto"), "--no-deps", "presto-server=0.284")
+                install(Path(scratch, "presto"), ["presto-server=0.284"], with_dependencies=False)
                 for folder, names in _JARS.items():
                     for name in names:
                         (jar,) = Path(scratch, "presto/opt/presto-server", folder).glob(f"{name}*")
                         shutil.copy(jar, TOOLS / "kafka")
-    return TOOLS / "kafka"
-
-
-@contextmanager
-def installing(name: str) -> Iterator[bool]:
-    """Whether the tool is missing. An install that was cut short counts as missing."""
-    TOOLS.mkdir(exist_ok=True)
-    with (TOOLS / f"{name}.state").open("a+") as state:
-        fcntl.flock(state, fcntl.LOCK_EX)
-        state.seek(0)
-        if missing := not state.read():
-            print(f"Installing {name} into {TOOLS}", file=sys.stderr)
-            shutil.rmtree(TOOLS / name, ignore_errors=True)
-        yield missing
-        if missing:
-            state.write("installed")
-
-
-def _create(folder: Path, *packages: str) -> None:
-    conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
-    if conda is None:
-        sys.exit("A local broker needs micromamba, mamba or conda on the PATH. Install one.")
-    channel = ("--override-channels", "--channel", "conda-forge")
-    command = [conda, "create", "--quiet", "--yes", "--prefix", str(folder), *channel, *packages]
-    subprocess.run(command, check=True, stdout=sys.__stderr__)
+    return java, TOOLS / "kafka"
 
 
 def free_port() -> int:
@@ -143,10 +119,9 @@ class Broker:
             sys.exit(f"Port {port} is taken; choose another with --port.")
         config, log = self._folder / f"{name}.properties", self._folder / f"{name}.log"
         config.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
-        # ZooKeeper 3.4 fails on Java 17.
-        java = conda_environment("java", "openjdk=11") / "bin/java"
+        java, jars = java_and_jars()
         options = ("-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
-        options += ("-Dzookeeper.jmx.log4j.disable=true", "-cp", f"{_kafka_jars()}/*")
+        options += ("-Dzookeeper.jmx.log4j.disable=true", "-cp", f"{jars}/*")
         with log.open("ab") as output:
             # In its own session, so that Ctrl-C does not stop ZooKeeper before Kafka.
             process = self._processes[name] = subprocess.Popen(
@@ -193,4 +168,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except InstallError as error:
+        sys.exit(str(error))

@@ -22,8 +22,8 @@ from pathlib import Path
 
 import gguf
 import numpy as np
-from broker import TOOLS, conda_environment, installing
 from huggingface_hub import hf_hub_download
+from installer import TOOLS, conda_environment, installing
 from safetensors.torch import load_file
 
 SLOTS, _TOKENS_PER_SLOT = 8, 3072
@@ -93,7 +93,7 @@ def _convert(repository: str, bits: int, path: Path) -> None:
 def serving(port: int, *flags: str, size: str = "135M", bits: int = 8) -> Iterator[str]:
     """The server's URL, while it runs."""
     server = os.environ.get("LLAMA_SERVER") or (
-        conda_environment("llama", "llama.cpp=*=cpu*") / "bin/llama-server"
+        conda_environment("llama", "llama.cpp[build=cpu*]") / "bin/llama-server"
     )
     model = converted(size, bits)
     command = [server, "--model", model, "--alias", model.parent.name]

@@ -1,9 +1,14 @@
 """A real browser, in which a page must never fail or run what a user wrote."""
 
+import os
+import re
 import shutil
+import subprocess
+import sys
 from contextlib import contextmanager
 
 import pytest
+from installer import TOOLS, InstallError, installing
 from playwright.sync_api import sync_playwright
 
 MARKUP = '</script><script>alert(1)</script><!--<u>%{y}&lt;"'
@@ -14,11 +19,30 @@ BRIGHTEST = """() => Math.max(
     .flatMap((node) => getComputedStyle(node).backgroundColor.match(/\\d+/g).slice(0, 3)))"""
 
 
+def playwrights_chromium():
+    """Return Playwright's own build, downloaded on first use. conda-forge has no Chromium."""
+    folder = TOOLS / "chromium"
+
+    def run(*command):
+        environment = os.environ | {"PLAYWRIGHT_BROWSERS_PATH": str(folder)}
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        if done.returncode:
+            said = done.stdout + done.stderr
+            cause = next(iter(re.findall(r"(?i).*error.*", said)), said)
+            raise InstallError(f"none of {BROWSERS} is on PATH, and Playwright's failed: {cause}")
+
+    with installing("chromium") as missing:
+        if missing:
+            run(sys.executable, "-m", "playwright", "install", "--only-shell", "chromium")
+    (program,) = folder.glob("chromium*/*/*headless[-_]shell")
+    run(program, "--version")  # it needs libraries of the system, which only root can add
+    return program
+
+
 @contextmanager
 def open_page(**options):
     """The page, and lists that gather its faults and the URLs that it asks for."""
-    chromium = next(filter(None, map(shutil.which, BROWSERS)), None)
-    assert chromium, f"these tests need one of {BROWSERS} on PATH"
+    chromium = next(filter(None, map(shutil.which, BROWSERS)), None) or playwrights_chromium()
     faults, requests = [], []
 
     def answer(dialog):

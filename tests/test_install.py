@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -21,6 +22,8 @@ def wheel(folder):
 
 
 def git_url(folder):
+    if not (shutil.which("git") and (ROOT / ".git").exists()):
+        pytest.skip("needs git, and a clone")
     return f"git+{ROOT.as_uri()}"
 
 
