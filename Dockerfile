@@ -1,5 +1,10 @@
 FROM python:3.11-slim AS build
-RUN python -m venv /opt/tidemem
+# On Linux, the PyTorch that pip finds brings gigabytes of CUDA, so conda-forge's CPU build goes in
+# first. For workers with a GPU, leave that out: --build-arg CPU_TORCH=
+ARG CPU_TORCH=pytorch==2.13.0[build=cpu_generic*]
+COPY constraints.txt scripts/installer.py /source/
+RUN pip install --no-cache-dir --constraint /source/constraints.txt py-rattler \
+    && python /source/installer.py /opt/tidemem python=3.11 pip $CPU_TORCH
 COPY . /source
 RUN /opt/tidemem/bin/pip install --no-cache-dir --constraint /source/constraints.txt /source
 

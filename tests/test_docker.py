@@ -5,11 +5,17 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from broker import conda_environment
+from installer import conda_environment
 
 from tidemem.cli.arguments import parse
 
-FILE = Path(__file__).parent.parent / "docker-compose.kafka.yml"
+ROOT = Path(__file__).parent.parent
+FILE = ROOT / "docker-compose.kafka.yml"
+
+
+def test_the_images_cpu_torch_is_the_pinned_one_so_that_pip_pulls_no_cuda():
+    (pinned,) = re.findall(r"(?m)^torch==(.+)", (ROOT / "constraints.txt").read_text())
+    assert f"ARG CPU_TORCH=pytorch=={pinned}[build=cpu" in (ROOT / "Dockerfile").read_text()
 
 
 @pytest.mark.slow
