@@ -30,6 +30,7 @@ FILES = {
 }
 VARIANTS = {
     "loo": "--protocol loo",
+    "strict-loo": "--protocol strict-loo",
     "uniform": "--candidates uniform:9 --sample 10000",
     "popular": "--candidates popular:9 --sample 10000",
 }

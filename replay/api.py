@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 import pyarrow as pa
@@ -15,7 +15,7 @@ from tidemem.inference.cache import CachedEncoder, cache_folder
 from tidemem.inference.encoder import SentenceEncoder
 from tidemem.replay import run as engine
 from tidemem.replay.evaluation.metrics import METRICS
-from tidemem.replay.evaluation.options import SYSTEMS, Candidates, Options
+from tidemem.replay.evaluation.options import PROTOCOLS, SYSTEMS, Candidates, Options, ProtocolName
 from tidemem.replay.evaluation.plugins import Ask, Interest, Plugins, Ranker, Writer
 from tidemem.replay.readers.dataset import open_dataset
 from tidemem.replay.runs.run_folder import check_destination, ranks_table, save_run
@@ -65,7 +65,7 @@ def replay(
     systems: Sequence[str] = SYSTEMS,
     rankers: Mapping[str, Ranker] | None = None,
     writer: Writer | None = None,
-    protocol: Literal["stream", "loo"] = "stream",
+    protocol: ProtocolName = "stream",
     candidates: str = "full",
     score_from: float | str | None = None,
     sample: int | None = None,
@@ -79,8 +79,8 @@ def replay(
     plugins = Plugins(dict(rankers or {}), writer)
     if isinstance(systems, str) or not (systems or plugins.rankers):
         raise InputError('systems takes a list of names, such as ["tidemem", "star"]')
-    if protocol not in ("stream", "loo"):
-        raise InputError(f"protocol is {protocol!r}; choose stream or loo")
+    if protocol not in PROTOCOLS:
+        raise InputError(f"protocol is {protocol!r}; choose from {', '.join(PROTOCOLS)}")
     if seed < 0 or any(size is not None and size <= 0 for size in (epoch_seconds, sample)):
         raise InputError("seed cannot be negative; epoch_seconds and sample must be positive")
     try:

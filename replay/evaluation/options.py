@@ -1,7 +1,7 @@
 """How a replay is scored."""
 
 import re
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -17,6 +17,9 @@ BASELINES = ("popularity", "trending", "item-knn", "recent", "star")
 SYSTEMS = ("tidemem", *BASELINES)
 FROZEN = ":frozen"
 DRIFT_SYSTEMS = ("tidemem", f"tidemem{FROZEN}", "tidemem:append-only", *BASELINES)
+
+ProtocolName = Literal["stream", "loo", "strict-loo"]
+PROTOCOLS = get_args(ProtocolName)
 
 
 class Candidates(Struct, frozen=True):
@@ -38,7 +41,7 @@ class Candidates(Struct, frozen=True):
 
 class Options(Struct, frozen=True):
     systems: tuple[str, ...] = SYSTEMS
-    protocol: Literal["stream", "loo"] = "stream"
+    protocol: ProtocolName = "stream"
     candidates: Candidates = Candidates()
     score_from: float | None = None
     sample: int | None = None
@@ -63,16 +66,18 @@ class Options(Struct, frozen=True):
         built_in = (name for name in self.systems if name not in self.rankers)
         if unknown := [name for name in built_in if name.partition(":")[0] not in known]:
             raise InputError(f"there is no system {unknown[0]!r}; choose from {', '.join(known)}")
-        self.methods()
+        papers = [name for name, method in self.methods().items() if method.memory != "interests"]
+        if papers and self.protocol == "strict-loo":
+            raise InputError(f"{papers[0]} has no warm-up under strict-loo; use --protocol loo")
         if self.users and self.sample:
             raise InputError("--users samples users and --sample events; give one of them")
         if BUY_AGAIN in self.systems and not self.score_repeats:
             raise InputError(f"{BUY_AGAIN} ranks what a user has had; add --score-repeats")
         if self.simulate and self.protocol != "loo":
             raise InputError("--simulate needs --protocol loo")
-        if self.protocol == "loo" and any(name.endswith(FROZEN) for name in self.systems):
+        if self.protocol != "stream" and any(name.endswith(FROZEN) for name in self.systems):
             raise InputError(f"{FROZEN} is for the stream protocol; under loo every memory is")
-        if self.protocol == "loo" and self.score_from is not None:
+        if self.protocol != "stream" and self.score_from is not None:
             raise InputError("--score-from is for the stream protocol; loo scores last events")
 
     def methods(self) -> dict[str, Method]:

@@ -1,4 +1,4 @@
-"""The two protocols. Each turns a log into epochs: what to predict, then what to learn."""
+"""The protocols. Each turns a log into epochs: what to predict, then what to learn."""
 
 import heapq
 import itertools
@@ -22,6 +22,7 @@ _EPOCH_LENGTHS = (DAY, 6 * 3600.0, 3600.0, 600.0, 60.0, 10.0, 1.0)
 _ENOUGH_EPOCHS, _FEW_EPOCHS = 200, 30
 _LEAST_EPOCH_EVENTS = 20
 _LOO_EPOCH_EVENTS = 16
+_STRICT_EPOCH_EVENTS = 64
 _ASKED_AT_ONCE = 32
 
 _T = TypeVar("_T")
@@ -55,6 +56,16 @@ _LOO = """
         FROM (
             SELECT *, NOT list_contains($not_choices, coalesce(kind, '')) AS is_choice
             FROM events))"""
+
+# Only the order of each user's choices is kept: they are set a day apart, and all end on one day.
+_STRICT_LOO = f"""
+    SELECT * EXCLUDE (timestamp, label), CASE
+            WHEN NOT is_choice THEN 'not_a_choice'
+            WHEN label = 'rehearse' THEN 'validation'
+            WHEN from_end = 3 THEN 'rehearse'
+            ELSE label END AS label,
+        (max(from_end) OVER () - from_end + 1) * {DAY}::DOUBLE AS timestamp
+    FROM ({_LOO})"""
 
 EVENT_ORDER = "timestamp, event_id, user_id"
 
@@ -100,6 +111,8 @@ def schedule(
     """`only` narrows the events that the stream protocol may score."""
     if options.protocol == "stream":
         return _stream(dataset, options, seed, only)
+    if options.protocol == "strict-loo":
+        return _strict_leave_one_out(dataset, options, seed)
     return _leave_one_out(dataset, options, seed)
 
 
@@ -213,6 +226,31 @@ def _leave_one_out(dataset: Dataset, options: Options, seed: int) -> Schedule:
     return Schedule(
         epochs(), labels, census.targets, learned, None, warnings, users, reflected, warm_ups
     )
+
+
+def _strict_leave_one_out(dataset: Dataset, options: Options, seed: int) -> Schedule:
+    """The papers' split: a second-last event is its user's history, and is never learned."""
+    warnings, parameters = settle_ties(dataset), _parameters(options)
+    census = _census(dataset, _STRICT_LOO, parameters, options, seed)
+
+    def labelled(label: str, order: str) -> Iterator[Interaction]:
+        query = f"FROM ({_STRICT_LOO}) WHERE label = '{label}'"
+        return (event for event, _ in dataset.interactions(query, order, parameters))
+
+    def epochs() -> Iterator[Epoch]:
+        for events in _chunks(labelled("learn", "timestamp, md5(user_id)"), _STRICT_EPOCH_EVENTS):
+            yield Epoch([], events)
+        for events in _chunks(labelled("rehearse", "md5(user_id)")):
+            yield Epoch([], events)
+        held = {event.user_id: Event.of(event) for event in labelled("validation", "user_id")}
+        eligible = filter(census.is_sampled, labelled("eligible", "md5(user_id)"))
+        for events in _chunks(eligible, _ASKED_AT_ONCE):
+            yield Epoch([Target(e, e.timestamp, (held[e.user_id],)) for e in events], [])
+
+    labels, users = census.labels, census.users
+    learned = labels["learn"] + labels["rehearse"]
+    reflected = _events_of(users, dataset) - 2 * census.targets if users else learned
+    return Schedule(epochs(), labels, census.targets, learned, None, warnings, users, reflected)
 
 
 def _census(

@@ -93,7 +93,7 @@ def test_a_plugged_writers_words_are_stored_and_embedded(tmp_path):
     [
         ({"log": 7}, "must be a path"),
         ({"systems": "star"}, "list of names"),
-        ({"protocol": "LOO"}, "choose stream or loo"),
+        ({"protocol": "LOO"}, "choose from stream, loo"),
         ({"score_from": "soon"}, "score_from"),
         ({"rankers": {"star": Popularity()}}, "built-in"),
         ({"rankers": {"mine": Scores({3: 1.0})}}, "mine gave 3"),

@@ -117,6 +117,7 @@ def assert_at_chance(done, chances):
         ("stream", "uniform:9", 10),
         ("stream", "popular:9", 10),
         ("loo", "uniform:9", 10),
+        ("strict-loo", "uniform:9", 10),
     ],
 )
 def test_on_a_log_of_random_items_every_system_scores_at_chance(tmp_path, protocol, mode, chances):

@@ -1,8 +1,10 @@
+import pytest
 from builders import DAY, START, event, ranks_of, replay_rows, shelf, write_rows
 
 from tidemem.replay.evaluation.options import Options
 from tidemem.replay.evaluation.protocols import schedule
 from tidemem.replay.readers.dataset import open_dataset
+from tidemem.schemas.errors import InputError
 
 
 def plan(folder, rows, **options):
@@ -69,6 +71,34 @@ def test_leave_one_out_never_learns_a_target_or_reads_its_time(tmp_path):
     assert len(soon.view.events) == 60
     assert {event.timestamp for event in soon.outcome.events} == {START + 3 * DAY}
     assert soon.results.systems["tidemem"] == late.results.systems["tidemem"]
+
+
+def test_strict_leave_one_out_shows_a_second_last_event_to_its_own_user_alone(tmp_path):
+    rows = [event("ann", item, 1) for item in "zyxw"] + [event("bob", item, 9) for item in "ab"]
+    found, epochs = plan(tmp_path, rows, protocol="strict-loo")
+    (target,) = (target for epoch in epochs for target in epoch.targets)
+    assert (target.event.item_id, [e.item_id for e in target.unobserved]) == ("w", ["x"])
+    assert sorted(e.item_id for epoch in epochs for e in epoch.events) == ["a", "b", "y", "z"]
+    assert found.learned == 4
+
+
+def test_strict_leave_one_out_reads_the_order_of_events_and_not_their_times(tmp_path):
+    def ranks(protocol, day_of):
+        rows = [
+            event(f"u{user}", f"tea{(user * user + n) % 8}", day_of(user, n), event_id=f"e{n}")
+            for user in range(20)
+            for n in range(5)
+        ]
+        return replay_rows(tmp_path, rows, shelf(), protocol=protocol).outcome.ranks
+
+    together, apart = (lambda user, n: n), (lambda user, n: 20 * user + n * n)
+    assert ranks("strict-loo", together) == ranks("strict-loo", apart)
+    assert ranks("loo", together) != ranks("loo", apart)
+
+
+def test_strict_leave_one_out_refuses_a_method_that_needs_a_warm_up():
+    with pytest.raises(InputError, match="memrec has no warm-up"):
+        Options(systems=("memrec",), protocol="strict-loo")
 
 
 def test_an_unknown_target_is_a_miss_that_stays_in_the_denominator(tmp_path):

@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 
 from tidemem.cli.flags import files, kafka, lm, memory, output, scoring
 from tidemem.cli.flags.values import checked, moment
-from tidemem.replay.evaluation.options import SYSTEMS
+from tidemem.replay.evaluation.options import PROTOCOLS, SYSTEMS
 
 SUMMARY = "feed a log through the pipeline, and score it beside baselines"
 
@@ -14,7 +14,7 @@ def add_flags(command: ArgumentParser) -> None:
     output.json_flag(command)
     output.run_folder(command)
     add = command.add_argument_group("scoring").add_argument
-    add("--protocol", choices=("stream", "loo"), default="stream", help="default: stream")
+    add("--protocol", choices=PROTOCOLS, default="stream", help="default: stream")
     add(
         "--score-from",
         metavar="TIME",
