@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 MEM0 := runs/mem0/.installed
+PEERS := runs/peers/.installed
 
-.PHONY: install demo serve live test unit lint schemas bench
+.PHONY: install demo serve live test unit lint schemas bench figures
 
 install: $(INSTALLED)
 
@@ -33,6 +34,15 @@ schemas: $(INSTALLED)
 # ONLY="ingestion scaling" runs just those of benchmarks/speed/.
 bench: $(INSTALLED) $(MEM0)
 	$(BIN)/python benchmarks/bench.py $(ONLY)
+
+# ONLY="peers drift" runs just those; ONLY=--list names them all.
+figures: $(INSTALLED) $(MEM0) $(PEERS)
+	$(BIN)/python benchmarks/figures.py $(ONLY)
+
+$(PEERS): benchmarks/peer-requirements.txt | $(INSTALLED)
+	rm -rf $(@D)
+	$(BIN)/pip install --quiet --no-deps --target $(@D) --requirement $<
+	touch $@
 
 $(MEM0): benchmarks/mem0-requirements.txt
 	$(PYTHON) -m venv $(@D)
