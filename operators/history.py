@@ -7,7 +7,6 @@ from tidemem.schemas.feedback import FeedbackSettings
 from tidemem.schemas.tables import Event
 from tidemem.state.arrays import Ints, Record, Records
 from tidemem.state.kernels import kernel
-from tidemem.state.vectors import Floats
 from tidemem.state.view import View
 
 LATEST_ITEMS = 100
@@ -85,7 +84,7 @@ def read_history(
             items[count], times[count], strengths[count] = item, step["time"], means["strength"]
             count += 1
     history["count"], history["disliked_count"] = count, disliked
-    _weigh(times[:count], strengths, history["period"], history["weights"])
+    weigh(history)
 
 
 @kernel
@@ -97,10 +96,11 @@ def _place(items: Ints, item: int) -> int:
 
 
 @kernel
-def _weigh(times: np.ndarray, strengths: Floats, period: float, weights: Floats) -> None:
+def weigh(history: Record) -> None:
     """Items of the last visit keep their strength. It falls with the visits and periods since."""
-    by_visits = 1.0
-    for at in range(len(times)):
+    times, strengths, weights = history["times"], history["strengths"], history["weights"]
+    by_visits, period = 1.0, history["period"]
+    for at in range(history["count"]):
         if at and times[at] < times[at - 1]:
             by_visits *= _VISIT_DECAY
         by_time = _RECENT_PERIODS / (_RECENT_PERIODS + (times[0] - times[at]) / period)

@@ -31,7 +31,7 @@ class Adjacency:
     def __init__(self, dtype: np.dtype[np.void] = EDGE) -> None:
         self.edges = Edges(np.zeros(0, np.int64), np.zeros(0, np.int32), np.zeros(0, dtype))
         self._room = np.zeros(0, np.int32)
-        self._used = 0
+        self._used = self._cleared = 0
 
     @classmethod
     def of_edges(cls, nodes: Ints, edges: Records, count: int) -> "Adjacency":
@@ -75,6 +75,20 @@ class Adjacency:
         rows[-1] = 0
         self.edges.size[node] -= 1
         return removed
+
+    def clear(self, node: int) -> None:
+        self.of(node)[:] = 0
+        self._cleared += self._room.item(node)
+        self.edges.size[node] = self._room[node] = 0
+        if self._cleared > max(self._used // 4, len(self._room)):
+            self._repack()
+
+    def _repack(self) -> None:
+        start, size, rows = self.edges
+        packed = np.cumsum(size, dtype=np.int64) - size
+        self._used, self._cleared, self._room = int(size.sum()), 0, size.copy()
+        places = np.arange(self._used) + np.repeat(start - packed, size)
+        self.edges = Edges(packed, size, rows[places])
 
     def _relocate(self, node: int, room: int) -> None:
         """Move a full node to the end. The gaps that doubling leaves are less than what it uses."""

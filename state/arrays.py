@@ -29,6 +29,7 @@ class Numbering:
     def __init__(self, ids: Iterable[str] = ()) -> None:
         self.ids = list(ids)
         self._numbers = {id_: number for number, id_ in enumerate(self.ids) if id_}
+        self._free: list[int] = []
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -43,8 +44,13 @@ class Numbering:
         """Its number is never given out again."""
         self.ids[self._numbers.pop(id_)] = ""
 
+    def recycle(self, id_: str) -> None:
+        """Its number goes to the next new id."""
+        self._free.append(self._numbers[id_])
+        self.release(id_)
+
     def add(self, id_: str) -> int:
-        number = self._numbers.setdefault(id_, len(self.ids))
-        if number == len(self.ids):
-            self.ids.append(id_)
+        if (number := self._numbers.get(id_)) is None:
+            number = self._numbers[id_] = self._free.pop() if self._free else len(self.ids)
+            self.ids[number : number + 1] = [id_]
         return number

@@ -83,6 +83,12 @@ class Memory:
             if note.kind in self._indexes:
                 self._indexes[note.kind].remove(note_id)
 
+    def unload(self, owner: str) -> None:
+        """For a user whose notes no index holds."""
+        self._removed.pop(owner, None)
+        for note in self._owned.pop(owner, ()):
+            del self.notes[note.id]
+
     def directions(self, owners: Sequence[str]) -> Floats:
         """For each owner, the calibrated direction of their notes in sum; zero with no notes."""
         catalogue, owned = (

@@ -18,6 +18,7 @@ from tidemem.schemas.tables import (
     Weights,
     Write,
     item_owner,
+    user_owner,
 )
 from tidemem.state.adjacency import edge_key
 from tidemem.state.index.vector_index import VectorIndex, best_device
@@ -25,6 +26,7 @@ from tidemem.state.markers import Markers
 from tidemem.state.memory import Memory
 from tidemem.state.owned.events import Events, Lineages
 from tidemem.state.owned.users import Users
+from tidemem.state.shared.catalogue import Catalogue
 from tidemem.state.shared.shared import Items, Shared
 
 
@@ -34,10 +36,10 @@ class View:
     Item rows and kept neighbours are derived from the events, by `operators.pruning.absorb`.
     """
 
-    def __init__(self, dimension: int) -> None:
+    def __init__(self, dimension: int, catalogue: Catalogue | None = None) -> None:
         self.device = best_device()
         self.users = Users()
-        self.shared = Shared(dimension)
+        self.shared = Shared(Catalogue(dimension) if catalogue is None else catalogue)
         self.catalogue = self.shared.catalogue
         self.memory = Memory(self.shared, self.device)
         self.item_index = VectorIndex(dimension, self.device)
@@ -84,6 +86,21 @@ class View:
                 self.forgotten.put(row)
                 if row.done:
                     self._purge()
+
+    def note_fed(self, owner: str, user_id: str, event_id: str) -> str | None:
+        """The id of the owner's note that the event went into, once it has."""
+        row = self.lineage.get((owner, user_id, event_id))
+        return row.note_id if row else None
+
+    def has_applied(self, owner: str, edit_id: str) -> bool:
+        return (owner, edit_id) in self.edits
+
+    def has_reflected_on(self, event: Event) -> bool:
+        return (user_owner(event.user_id), *event.key) in self.reflected
+
+    def sizes(self) -> tuple[int, int]:
+        """How many events and users the memory has."""
+        return len(self.events), len(self.events.user_ids())
 
     def items(self) -> Items:
         """The shared state, up to date with the items' notes."""
@@ -132,7 +149,7 @@ class View:
                     self._remove_step(event)
                     self._has_erased = True
                     if not len(self.users.history(event.user_id)):
-                        self.users.numbers.release(event.user_id)
+                        self.users.erase(event.user_id)
             case Table.LINEAGE:
                 self.lineage.remove(key)
             case Table.EDITS:
@@ -157,7 +174,10 @@ class View:
         self.unabsorbed = self.users.uncount()
         is_had = np.zeros(len(self.catalogue), np.bool_)
         is_had[[item for _, _, item, _ in self.unabsorbed]] = True
-        for item in np.flatnonzero(~is_had).tolist():
-            id_ = self.catalogue.numbers.ids[item]
+        self._release_unnamed(np.flatnonzero(~is_had).tolist())
+
+    def _release_unnamed(self, items: Iterable[int]) -> None:
+        """Of items that have no events, release those that no row names either."""
+        for id_ in map(self.catalogue.numbers.ids.__getitem__, items):
             if id_ and id_ not in self.catalogue.rows and not self.memory.of(item_owner(id_)):
                 self.catalogue.release(id_)

@@ -14,13 +14,14 @@ from tidemem.schemas.tables import (
     user_hash,
     user_owner,
 )
+from tidemem.state.adjacency import edge_key
 from tidemem.state.view import View
 
 
 @dataclass(frozen=True, slots=True)
 class Trace:
     owner: str
-    events: list[Key]
+    events: list[Key]  # in time order
     lineage: list[Key]
     edits: list[AppliedEdit]
 
@@ -32,11 +33,12 @@ class Trace:
 def trace(marker: Forgotten, view: View) -> Trace | None:
     """None once no row names the user."""
     named = {*view.events.user_ids(), *view.lineage.user_ids()}
-    named.update(user_id for edit in view.edits.values() for user_id in _users_of(edit))
+    named.update(user_id for edit in view.edits.values() for user_id in users_of(edit))
     user_id = next((id_ for id_ in named if user_hash(id_) == marker.user_hash), None)
     if user_id is None:
         return None
-    events = {event.key: event for event in view.events.of_users([user_id])}
+    in_order = sorted(view.events.of_users([user_id]), key=lambda e: (e.timestamp, edge_key(e)))
+    events = {event.key: event for event in in_order}
     later = {key for key, event in events.items() if event.timestamp > marker.until}
     return Trace(
         user_owner(user_id),
@@ -46,7 +48,7 @@ def trace(marker: Forgotten, view: View) -> Trace | None:
     )
 
 
-def _users_of(edit: AppliedEdit) -> tuple[str, ...]:
+def users_of(edit: AppliedEdit) -> tuple[str, ...]:
     return (edit.user_id, *edit.users, *([owner_id(edit.owner)] if is_user(edit.owner) else []))
 
 
@@ -60,7 +62,7 @@ def _edits_fed_by(user_id: str, edits: Collection[AppliedEdit]) -> list[AppliedE
         of_note.sort()
 
     unreached = {edit.key: edit for edit in edits}
-    waiting = [edit.key for edit in edits if user_id in _users_of(edit)]
+    waiting = [edit.key for edit in edits if user_id in users_of(edit)]
     reached = []
     while waiting:
         if (found := unreached.pop(waiting.pop(), None)) is None:

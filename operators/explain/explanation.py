@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tidemem.operators.explain.reasons import Facts, named_items
 from tidemem.operators.explain.recommendations import recommendations
@@ -102,7 +103,7 @@ class Explanation(Struct, frozen=True):
 def explain(user_id: str, k: int, view: View, settings: Settings) -> Explanation:
     rankings = rank([standing_query(user_id, k)], view, settings, {})
     (answer,), askers = recommendations(rankings, view), rankings.askers
-    kept, user_ids = askers.neighbors[0, : askers.neighbor_counts[0]], view.users.numbers.ids
+    kept, user_ids = askers.neighbors[0, : askers.neighbor_counts[0]], view.users.names
     half_life = settings.memory.half_life(view.shared.period)
 
     def explained(notes: Iterable[Note]) -> list[ExplainedNote]:
@@ -159,7 +160,10 @@ def _links_between(
 
 def _note(note: Note, strength_now: float, view: View) -> ExplainedNote:
     # An audience note's source names the item before; the event itself was on the note's owner.
-    events = (view.events.get((s.user_id, s.event_id)) or s for s in note.sources)
+    events = [
+        replace(source, item_id=owner_id(note.owner)) if note.kind == NoteKind.AUDIENCE else source
+        for source in note.sources
+    ]
     links = [
         _link(note, link, target, view)
         for link in note.links
@@ -206,7 +210,7 @@ def _neighbors(kept: Records, view: View) -> list[ExplainedNeighbor]:
     found = []
     for neighbor in kept:
         if neighbor["is_user"]:
-            kind, id_, title = "user", view.users.numbers.ids[neighbor["node"]], None
+            kind, id_, title = "user", view.users.names[neighbor["node"]], None
         else:
             item = view.catalogue.item(view.catalogue.numbers.ids[neighbor["node"]])
             kind, id_, title = "item", item.item_id, item.title

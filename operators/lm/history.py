@@ -13,7 +13,7 @@ from tidemem.schemas.rules import Rules
 from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import Event, item_owner, user_owner
 from tidemem.state.arrays import Ints, Records, Times
-from tidemem.state.owned.users import NEIGHBOR
+from tidemem.state.owned.users import NEIGHBOR, user_key
 from tidemem.state.shared.item_rows import VISITORS
 from tidemem.state.view import View
 
@@ -56,8 +56,8 @@ def curated(history: History, rules: Rules | None, view: View) -> Records:
     pool = Pool.for_up_to(
         len(history.items) + len(kept) + _MET_AT * VISITORS, view.catalogue.dimension
     )
-    shared = view.items()
-    size = fill_pool(pool, asker.users[0], record, kept, _MET_AT, shared.rows, shared.scratch.slots)
+    shared, user = view.items(), user_key(history.user_id)
+    size = fill_pool(pool, user, record, kept, _MET_AT, shared.rows, shared.scratch.slots)
     compare(pool, size, record, shared.cards)
     owners = [user_owner(history.user_id), *(owner_of(n, view) for n in pool.neighbors[:size])]
     directions = view.memory.directions(owners)
@@ -70,5 +70,5 @@ def curated(history: History, rules: Rules | None, view: View) -> Records:
 
 def owner_of(neighbor: np.void, view: View) -> str:
     if neighbor["is_user"]:
-        return user_owner(view.users.numbers.ids[neighbor["node"]])
+        return user_owner(view.users.names[neighbor["node"]])
     return item_owner(view.catalogue.numbers.ids[neighbor["node"]])

@@ -76,9 +76,7 @@ class Allowance:
 
 def absorbed(cause: Reflection, view: View) -> str | None:
     """The id of the note that the extractive writer put the event in, once it has."""
-    event = cause.event
-    lineage = view.lineage.get((user_owner(event.user_id), event.user_id, event.event_id))
-    return lineage.note_id if lineage else None
+    return view.note_fed(user_owner(cause.event.user_id), *cause.event.key)
 
 
 def write(causes: Sequence[Reflection], kit: Toolkit) -> list[Edit]:

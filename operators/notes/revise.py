@@ -84,16 +84,16 @@ def _merged(owner: str, parts: Sequence[MemoryJob], view: View) -> MemoryJob:
     for part in parts:
         for piece in part.evidence:
             key = (owner, piece.source.user_id, piece.source.event_id)
-            if key not in view.lineage:
+            if view.note_fed(*key) is None:
                 fresh[key] = piece
         for row in part.late_items:
             late[row.key] = row
         for edit in part.edits:
             is_removed = any(note.id == edit.note_id for note in view.memory.removed(owner))
-            if (owner, edit.id) not in view.edits and not is_removed:
+            if not (is_removed or view.has_applied(owner, edit.id)):
                 edits[edit.id] = edit
         for statement in part.statements:
-            if (owner, owner_id(owner), statement.id) not in view.lineage:
+            if view.note_fed(owner, owner_id(owner), statement.id) is None:
                 said[statement.timestamp, statement.id] = statement
         if part.item:
             rows.append(part.item)

@@ -50,7 +50,7 @@ class Pool(NamedTuple):
 
 
 @kernel
-def sign_in(user: int, history: Record, item: int, rows: ItemRows) -> None:
+def sign_in(user: int, time: float, latest: Ints, item: int, rows: ItemRows) -> None:
     """Make the user one of the item's latest, with their latest items, for others to find."""
     counters, visitors = rows.counters[item], rows.visitors[item]
     place = oldest = -1
@@ -63,9 +63,9 @@ def sign_in(user: int, history: Record, item: int, rows: ItemRows) -> None:
         place = counters["visitors"] if counters["visitors"] < VISITORS else oldest
         counters["visitors"] = max(counters["visitors"], place + 1)
     visitor = visitors[place]
-    visitor["user"], visitor["time"] = user, history["times"][0]
+    visitor["user"], visitor["time"] = user, time
     for at in range(VISITOR_ITEMS):
-        visitor["items"][at] = history["items"][at] if at < history["count"] else NOBODY
+        visitor["items"][at] = latest[at]
 
 
 @kernel

@@ -36,6 +36,13 @@ class _ByUser(Mapping[Key, _Row], Generic[_Row]):
     def of_users(self, user_ids: Iterable[str]) -> list[_Row]:
         return [row for user_id in user_ids for row in self._rows.get(user_id, {}).values()]
 
+    def get(self, key: Key, default: None = None) -> _Row | None:  # type: ignore[override]
+        own = self._rows.get(key[-2])
+        return own.get(key) if own else None
+
+    def unload(self, user_id: str) -> None:
+        self._count -= len(self._rows.pop(user_id, ()))
+
     def put(self, row: _Row) -> _Row | None:
         """Store the row, and return the version that it replaces."""
         if (own := self._rows.get(row.user_id)) is None:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tidemem.schemas.hashing import stable_hash
 from tidemem.schemas.tables import Event
 from tidemem.state.adjacency import EDGE, Adjacency, edge_key
 from tidemem.state.arrays import Numbering, Records, grown
@@ -14,7 +15,7 @@ STEP = np.dtype([*EDGE.descr, ("rating", "f4"), ("kind", "i4"), ("counted", "?")
 # A user or an item. `features` and `score` are as of the user's latest event.
 NEIGHBOR = np.dtype(
     [
-        ("node", "i4"),
+        ("node", "i8"),  # an item's number, or a `user_key`
         ("is_user", "?"),
         ("score", "f4"),
         ("features", "f4", 5),
@@ -25,18 +26,40 @@ NEIGHBOR = np.dtype(
 )
 
 
+def user_key(user_id: str) -> int:
+    return stable_hash(user_id) >> 1
+
+
 class Users:
     def __init__(self) -> None:
         self.numbers = Numbering()
+        self.keys = np.zeros(0, np.int64)
+        self.names: dict[int, str] = {}  # by key: these users, and any that item rows name
         self.kinds = Numbering()
         self.histories = Adjacency(STEP)
         self.neighbors = np.zeros((0, 0), NEIGHBOR)  # a row for each user, the best first
         self.neighbor_counts = np.zeros(0, np.int32)
 
     def add(self, user_id: str) -> int:
-        user = self.numbers.add(user_id)
-        self.histories.reserve(user + 1)
+        if (user := self.numbers.find(user_id)) is None:
+            user = self.numbers.add(user_id)
+            self.histories.reserve(user + 1)
+            self.keys = grown(self.keys, user + 1)
+            self.keys[user] = key = user_key(user_id)
+            self.names[key] = user_id
         return user
+
+    def erase(self, user_id: str) -> None:
+        """For a user whose events have all been removed."""
+        self.numbers.release(user_id)
+        del self.names[user_key(user_id)]
+
+    def unload(self, user_id: str) -> None:
+        """Give the user's room to the next."""
+        if (user := self.numbers.find(user_id)) is not None:
+            self.numbers.recycle(user_id)
+            self.histories.clear(user)
+            self.neighbor_counts[user : user + 1] = 0
 
     def history(self, user_id: str) -> Records:
         user = self.numbers.find(user_id)

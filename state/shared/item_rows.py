@@ -37,8 +37,9 @@ COUNTERS = np.dtype(
     ],
     align=True,
 )
+# A user is named by their `user_key`, which is the same on every worker.
 VISITOR = np.dtype(
-    [("user", "i4"), ("time", "f8"), ("items", "i4", VISITOR_ITEMS)],
+    [("user", "i8"), ("time", "f8"), ("items", "i4", VISITOR_ITEMS)],
     align=True,
 )
 

@@ -25,7 +25,7 @@ PACE = np.dtype(
         ("rated", "i8"),
         ("margin", "f8"),  # as in an item's counters
         ("newest", "f8", _CLOCK_EVENTS),  # timestamps, the latest first
-        ("users", "i4", _CLOCK_EVENTS),  # whose they are
+        ("users", "i8", _CLOCK_EVENTS),  # whose they are
         ("known", "i8"),  # how many of them there are
         ("time", "f8"),  # their median
         ("mean", "f8"),  # of `time`, over the latest events

@@ -39,10 +39,10 @@ class Items(NamedTuple):
 
 
 class Shared:
-    def __init__(self, dimension: int) -> None:
-        self.catalogue = Catalogue(dimension)
+    def __init__(self, catalogue: Catalogue) -> None:
+        self.catalogue = catalogue
         self.keywords = Keywords()
-        self.notes = ItemNotes.empty(dimension)
+        self.notes = ItemNotes.empty(catalogue.dimension)
         self._scratch = Scratch(
             np.zeros(0, np.float32), np.zeros(0, np.int32), np.zeros(0, np.int32)
         )

@@ -116,10 +116,10 @@ class Metrics:
         self._rows = gauge("view_rows", "What this worker's read view holds", "kind")
 
     def rows(self) -> dict[str, int]:
-        view = self._view
+        view, (events, users) = self._view, self._view.sizes()
         return {
-            "events": len(view.events),
-            "users": len(view.events.user_ids()),
+            "events": events,
+            "users": users,
             "items": len(view.catalogue.numbers.in_use()),
             "notes": len(view.memory.notes),
         }

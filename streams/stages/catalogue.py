@@ -74,4 +74,7 @@ def _early_users(item: Item, view: View) -> list[str]:
     number, rows = view.catalogue.numbers.find(item.item_id), view.shared.rows
     if number is None or not rows.counters["events"][number]:
         return []
-    return [user_owner(user_id) for user_id in view.users.who_had(number)[-_EARLY_USERS:]]
+    # A worker holds only some users, and knows of the others from the item's row.
+    visitors = rows.visitors["user"][number, : rows.counters["visitors"][number]].tolist()
+    users = [*view.users.who_had(number)[-_EARLY_USERS:], *map(view.users.names.get, visitors)]
+    return [user_owner(user_id) for user_id in dict.fromkeys(users) if user_id]

@@ -87,7 +87,7 @@ def _delete_lineage(found: Trace, effects: Effects) -> None:
         # The farthest from the user first, so that what a step leaves can still be reached.
         (Table.EDITS, [edit.key for edit in reversed(found.edits)]),
         (Table.LINEAGE, found.lineage),
-        (Table.EVENTS, found.events),
+        (Table.EVENTS, found.events[::-1]),  # each is retracted from the history before it
     ):
         for key in keys:
             deletions[key[0]] += 1

@@ -64,7 +64,7 @@ def _pending(batch: Sequence[Reflection], view: View) -> list[Reflection]:
     unseen = {
         cause.event.key: cause
         for cause in batch
-        if (user_owner(cause.event.user_id), *cause.event.key) not in view.reflected
+        if not view.has_reflected_on(cause.event)
         and not view.forgotten.covers(cause.event.user_id, cause.event.timestamp)
     }
     return sorted(unseen.values(), key=lambda cause: (cause.event.timestamp, cause.event.key))

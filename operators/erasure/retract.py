@@ -1,0 +1,87 @@
+"""Taking a user out of the item rows, where the other users' events are not at hand."""
+
+import numpy as np
+
+from tidemem.operators.feedback import INTEREST, NOTHING
+from tidemem.operators.pruning.item_lists import place_in
+from tidemem.operators.pruning.take_in import margin_of
+from tidemem.state.arrays import Ints, Record, Records
+from tidemem.state.owned.users import NOBODY
+from tidemem.state.shared.item_rows import HEAT_PERIODS, ROOM, ItemRows, Tie
+from tidemem.state.shared.pace import counted_at, elapsed_at
+from tidemem.state.shared.shared import Shared
+
+_ROUNDING = 1e-3
+
+
+def retract(updates: Records, shared: Shared) -> None:
+    """Subtract what the updates added. A tie that no other user made is dropped."""
+    rows, pace = shared.rows, shared.pace[0]
+    for update in updates[updates["effect"] != NOTHING]:
+        item = update["item"]
+        _uncount(update, rows, pace)
+        for other, strength in zip(update["items"], update["strengths"], strict=True):
+            if other in (item, NOBODY) or update["effect"] > INTEREST:
+                break
+            _untie(item, other, update["strength"] * strength, rows)
+            _untie(other, item, update["strength"] * strength, rows)
+    shared.rows = rows  # the leaders are found anew
+
+
+def sign_out(users: list[int], shared: Shared) -> None:
+    """Remove the users, by key, from every item's latest."""
+    rows = shared.rows
+    shared.pace["users"][np.isin(shared.pace["users"], users)] = NOBODY
+    for item in np.flatnonzero(np.isin(rows.visitors["user"], users).any(axis=1)):
+        visitors = rows.visitors[item, : rows.counters["visitors"][item]]
+        others = visitors[~np.isin(visitors["user"], users)]
+        visitors[:] = 0
+        visitors[: len(others)], rows.counters["visitors"][item] = others, len(others)
+
+
+def unlist(items: Ints, rows: ItemRows) -> None:
+    """Remove the items from every list. Events that came out of order can leave them there."""
+    is_listed = np.arange(ROOM) < rows.counters["neighbors"][:, None]
+    owners, places = (np.isin(rows.neighbors, items) & is_listed).nonzero()
+    for owner, place in zip(owners[::-1], places[::-1], strict=True):
+        _drop(owner, place, rows)
+
+
+def _uncount(update: Record, rows: ItemRows, pace: Record) -> None:
+    counters = rows.counters[update["item"]]
+    if counters["events"] <= 1:
+        pace["items"] -= counters["events"]
+        for column in rows:
+            column[update["item"]] = 0
+        return
+    less = {"events": 1.0, "returns": float(update["gap"] > 0)}
+    if update["low"] and update["rating"]:
+        less |= {"rated": 1.0, "margin": margin_of(update)}
+    if update["effect"] > INTEREST:
+        less["against"] = 1.0
+    else:
+        since_base = elapsed_at(pace, counted_at(pace, update["time"])) - counters["base"]
+        heat = update["strength"] * np.exp(since_base / np.array(HEAT_PERIODS))
+        less |= {"ever": update["strength"], "heat": heat}
+    for name, amount in less.items():
+        left = counters[name] - amount
+        counters[name] = left * (left > _ROUNDING)
+
+
+def _untie(owner: int, neighbor: int, both: float, rows: ItemRows) -> None:
+    """The sums that decay lose the user's share of them."""
+    place = place_in(rows.neighbors[owner], rows.counters["neighbors"][owner], neighbor)
+    if place < 0:
+        return
+    ties = rows.ties[owner, place]
+    if ties[Tie.USERS] - both > _ROUNDING:
+        ties[: Tie.TIME] *= 1 - both / ties[Tie.USERS]
+    else:
+        _drop(owner, place, rows)
+
+
+def _drop(owner: int, place: int, rows: ItemRows) -> None:
+    last = rows.counters["neighbors"][owner] = rows.counters["neighbors"][owner] - 1
+    for column in (rows.neighbors, rows.ties):
+        column[owner, place] = column[owner, last]
+        column[owner, last] = 0

@@ -1,0 +1,166 @@
+"""An item update: all that item rows need to know of one event. Its user's side writes it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tidemem.operators.feedback import (
+    CHOICE,
+    INTEREST,
+    NOTHING,
+    effect_of,
+    low_rating_in,
+    meanings_of,
+)
+from tidemem.operators.history import DISLIKED_ITEMS, HISTORY, read_history
+from tidemem.schemas.feedback import FeedbackSettings
+from tidemem.schemas.tables import Event
+from tidemem.state.adjacency import EDGE, Adjacency, Edges, first_from
+from tidemem.state.arrays import Record, Records
+from tidemem.state.kernels import kernel, new_record
+from tidemem.state.owned.users import NOBODY, STEP, user_key
+from tidemem.state.shared.item_rows import VISITOR_ITEMS
+from tidemem.state.view import View
+
+TIED_ITEMS = 24  # of the user's latest, whose lists an event updates
+ARRIVAL = np.dtype([*EDGE.descr, ("user", "i4")])
+UPDATE = np.dtype(
+    [
+        ("user", "<i8"),  # their key
+        ("time", "<f8"),
+        ("key", "<u4"),
+        ("item", "<i4"),
+        ("effect", "<i4"),
+        ("strength", "<f4"),
+        ("rating", "<f4"),
+        ("user_events", "<i4"),  # up to this one
+        ("low", "<f8"),  # the highest rating that was a dislike
+        ("gap", "<f8"),  # seconds since the user last chose the item, if this is a return
+        # The user's history before the event. Lists of items end in NOBODY.
+        ("times", "<f8", TIED_ITEMS),
+        ("items", "<i4", TIED_ITEMS),
+        ("strengths", "<f4", TIED_ITEMS),
+        ("disliked", "<i4", DISLIKED_ITEMS),
+        # And after it, for other users to find.
+        ("latest", "<i4", VISITOR_ITEMS),
+        ("latest_time", "<f8"),
+        ("is_first", "<i8"),  # of the user's events to be stored
+    ],
+    align=True,
+)
+ITEM_FIELDS = ("item", "items", "disliked", "latest")
+
+_LATER_EVENTS = 12  # that a late event is tied to, besides earlier ones
+_SEARCHED_EVENTS = 2000  # of the user's, for an earlier choice of the item
+
+
+def updates_of(
+    events: Sequence[Event], view: View, settings: FeedbackSettings, *, erased: bool = False
+) -> Records:
+    """In time order, for events that the view has yet to store or, if `erased`, to delete."""
+    users, numbers = view.users, {id_: at for at, id_ in enumerate({e.user_id for e in events})}
+    steps = [users.step(event, view.catalogue.add(event.item_id)) for event in events]
+    arrivals = [(*step[:3], numbers[e.user_id]) for step, e in zip(steps, events, strict=True)]
+    stored = [users.history(user_id) for user_id in numbers]
+    for user_id, at in numbers.items():
+        if marker := view.forgotten.of(user_id):  # what goes is tied to nothing that stays
+            stored[at] = stored[at][(stored[at]["time"] <= marker.until) == erased]
+    nodes = np.repeat(np.arange(len(stored), dtype=np.int32), list(map(len, stored)))
+    # Joined as bytes, since NumPy compares the fields of every pair of arrays.
+    joined = np.frombuffer(b"".join(own.tobytes() for own in stored), STEP)
+    if not erased:
+        nodes = np.concatenate((nodes, np.array([user for *_, user in arrivals], np.int32)))
+        joined = np.concatenate((joined, np.array(steps, STEP)))
+    histories = Adjacency.of_edges(nodes, joined, len(stored)).edges
+    if erased:
+        histories.rows["counted"] = ~np.isin(histories.rows["key"], [key for _, key, *_ in steps])
+
+    in_order, updates = np.array(sorted(arrivals), ARRIVAL), np.zeros(len(events), UPDATE)
+    updates["user"] = np.array(list(map(user_key, numbers)))[in_order["user"]]
+    low = low_rating_in(view.shared, settings, [] if erased else [e.rating for e in events])
+    meanings = meanings_of(users.kinds.ids, settings)
+    _describe_all(in_order, histories, meanings, low, new_record(HISTORY), updates)
+    return updates
+
+
+@kernel
+def _describe_all(
+    arrivals: Records,
+    histories: Edges,
+    meanings: Records,
+    low: float,
+    history: Record,
+    updates: Records,
+) -> None:
+    history["period"] = 1.0
+    for at, arrival in enumerate(arrivals):
+        steps, place = find_step(arrival, histories)
+        updates[at]["is_first"] = True
+        for step in steps:
+            if step["counted"]:
+                updates[at]["is_first"] = False
+                break
+        describe(steps, place, meanings, low, history, updates[at])
+
+
+@kernel
+def find_step(arrival: Record, histories: Edges) -> tuple[Records, int]:
+    """Its user's steps, and its place there; -1 if it was replaced or erased since it came."""
+    first = histories.start[arrival["user"]]
+    steps = histories.rows[first : first + histories.size[arrival["user"]]]
+    at = first_from(histories, arrival["user"], arrival["time"]) - first
+    while at < len(steps) and steps[at]["time"] == arrival["time"]:
+        step = steps[at]
+        is_same = step["key"] == arrival["key"] and step["target"] == arrival["target"]
+        if is_same and not step["counted"]:
+            return steps, at
+        at += 1
+    return steps, -1
+
+
+@kernel
+def describe(
+    steps: Records, place: int, meanings: Records, low: float, history: Record, update: Record
+) -> None:
+    """Fill in the update of a step, and mark it counted. `history` is left as it is after it."""
+    step, meaning = steps[place], meanings[steps[place]["kind"]]
+    update["time"], update["key"], update["item"] = step["time"], step["key"], step["target"]
+    update["effect"] = effect_of(meaning["effect"], step["rating"], low)
+    update["strength"], update["rating"], update["low"] = meaning["strength"], step["rating"], low
+    update["user_events"] = place + 1
+    update["gap"] = _gap(steps[: place + 1], meanings) if update["effect"] == CHOICE else 0.0
+    nearby = steps[: _end_of_counted(steps, place)]
+
+    read_history(nearby, meanings, low, TIED_ITEMS, True, history)
+    update["items"][:] = update["disliked"][:] = update["latest"][:] = NOBODY
+    for at in range(history["count"]):
+        update["items"][at], update["times"][at] = history["items"][at], history["times"][at]
+        update["strengths"][at] = history["strengths"][at]
+    for at in range(history["disliked_count"]):
+        update["disliked"][at] = history["disliked"][at]
+
+    step["counted"] = True
+    read_history(nearby, meanings, low, TIED_ITEMS, True, history)
+    for at in range(min(history["count"], VISITOR_ITEMS)):
+        update["latest"][at], update["latest_time"] = history["items"][at], history["times"][0]
+
+
+@kernel
+def _end_of_counted(steps: Records, place: int) -> int:
+    """Where the steps to tie this one to end: after it, or after a few that came before it did."""
+    end = place + 1
+    for at in range(end, min(end + _LATER_EVENTS, len(steps))):
+        if steps[at]["counted"]:
+            end = at + 1
+    return end
+
+
+@kernel
+def _gap(steps: Records, meanings: Records) -> float:
+    """From the previous step on the last one's item, if that was a choice."""
+    last = steps[-1]
+    for at in range(len(steps) - 2, max(len(steps) - _SEARCHED_EVENTS, 0) - 1, -1):
+        effect = meanings[steps[at]["kind"]]["effect"]
+        if steps[at]["target"] == last["target"] and effect != INTEREST and effect != NOTHING:
+            return float(last["time"] - steps[at]["time"]) if effect == CHOICE else 0.0
+    return 0.0

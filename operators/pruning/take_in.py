@@ -1,0 +1,144 @@
+"""Taking item updates into the item rows. It reads no user's state."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tidemem.operators.feedback import INTEREST, NOTHING, count_rating
+from tidemem.operators.history import HISTORY, weigh
+from tidemem.operators.likeness import Blends
+from tidemem.operators.pruning.communities import NUDGING, nudge
+from tidemem.operators.pruning.item_lists import PRUNING, rebased, tie_to_history
+from tidemem.operators.pruning.rules import compiled
+from tidemem.operators.pruning.user_lists import sign_in
+from tidemem.schemas.rules import Rules
+from tidemem.state.arrays import Ints, Record, Records
+from tidemem.state.kernels import kernel, new_record
+from tidemem.state.owned.users import NOBODY
+from tidemem.state.shared.catalogue import Cards
+from tidemem.state.shared.item_rows import HEAT_PERIODS, ItemRows
+from tidemem.state.shared.pace import advance, counted_at, elapsed_at, period_at
+from tidemem.state.shared.shared import Shared
+
+_AVERAGED_GAPS = 20
+_HIGHEST_MARGIN = 2.5  # the top of the scale
+
+
+class Intake(NamedTuple):
+    """What updates change, the rules that prune it, and room to work in."""
+
+    rows: ItemRows
+    cards: Cards
+    pace: Records
+    ratings: NDArray[np.int64]
+    latest: Ints
+    rules: Records
+    history: Record
+    pruning: Record
+    nudging: Record
+    blends: Blends
+
+    @classmethod
+    def of(cls, shared: Shared, rules: Rules) -> "Intake":
+        return cls(
+            *(shared.rows, shared.catalogue.cards(), shared.pace, shared.ratings, shared.latest),
+            compiled(rules).rules,
+            *(new_record(HISTORY), new_record(PRUNING), new_record(NUDGING)),
+            Blends.of(shared.catalogue.dimension),
+        )
+
+
+def take_in(updates: Records, shared: Shared, rules: Rules) -> None:
+    _take_in_all(updates, Intake.of(shared, rules))
+    shared.counted(updates["item"].copy())
+
+
+@kernel
+def _take_in_all(updates: Records, intake: Intake) -> None:
+    for update in updates:
+        if update["effect"] != NOTHING:
+            clock_in(update["time"], update["user"], update["rating"], intake)
+            update_rows(update, intake)
+
+
+@kernel
+def clock_in(time: float, user: int, rating: float, intake: Intake) -> None:
+    advance(intake.pace[0], time, user)
+    count_rating(rating, intake.ratings)
+
+
+@kernel
+def update_rows(update: Record, intake: Intake) -> None:
+    """After `clock_in`."""
+    rows, cards, pace, history = intake.rows, intake.cards, intake.pace[0], intake.history
+    item, time, strength = update["item"], update["time"], update["strength"]
+    history["now"], history["period"] = time, period_at(pace, time)
+    _read_earlier(update, history)
+    latest, is_for = intake.latest[: pace["events"] - 1], update["effect"] <= INTEREST
+    nudge(item, history, rows, cards.hashes, latest, update["key"], intake.nudging)
+    intake.latest[(pace["events"] - 1) % len(intake.latest)] = item
+    _count(item, time, strength, is_for, update["user_events"], rows, pace)
+    counters = rows.counters[item]
+    if update["low"] and update["rating"]:
+        margin = margin_of(update)
+        counters["rated"], counters["margin"] = counters["rated"] + 1, counters["margin"] + margin
+        pace["rated"], pace["margin"] = pace["rated"] + 1, pace["margin"] + margin
+    if update["gap"]:
+        pace["returns"] += 1
+        counters["returns"] += 1
+        averaged = min(counters["returns"], _AVERAGED_GAPS)
+        counters["gap"] += (np.log(update["gap"]) - counters["gap"]) / averaged
+    if is_for:
+        rules, pruning, blends = intake.rules, intake.pruning, intake.blends
+        tie_to_history(item, time, strength, history, rows, cards, pace, rules, pruning, blends)
+    for own in update["latest"]:
+        if own != NOBODY:
+            sign_in(update["user"], update["latest_time"], update["latest"], own, rows)
+
+
+@kernel
+def margin_of(update: Record) -> float:
+    return float(min(max(update["rating"] / update["low"], 0.0), _HIGHEST_MARGIN))
+
+
+@kernel
+def _read_earlier(update: Record, history: Record) -> None:
+    history["count"] = history["disliked_count"] = 0
+    for at, item in enumerate(update["items"]):
+        history["items"][at], history["times"][at] = item, update["times"][at]
+        history["strengths"][at] = update["strengths"][at]
+        history["count"] += item != NOBODY
+    for at, item in enumerate(update["disliked"]):
+        history["disliked"][at] = item
+        history["disliked_count"] += item != NOBODY
+    weigh(history)
+
+
+@kernel
+def _count(
+    item: int,
+    time: float,
+    strength: float,
+    is_for: bool,
+    user_events: int,
+    rows: ItemRows,
+    pace: Record,
+) -> None:
+    counters, time = rebased(item, rows, pace), counted_at(pace, time)
+    if not counters["events"]:
+        pace["items"] += 1
+        counters["first_time"] = time
+    counters["events"] += 1
+    counters["first_time"] = min(counters["first_time"], time)
+    counters["last_time"] = max(counters["last_time"], time)
+    counters["activity"] += (np.log(user_events) - counters["activity"]) / min(
+        counters["events"], 6
+    )
+    if not is_for:
+        counters["against"] += 1
+        return
+    counters["ever"] += strength
+    since_base = elapsed_at(pace, time) - counters["base"]
+    for column, periods in enumerate(HEAT_PERIODS):
+        counters["heat"][column] += strength * np.exp(since_base / periods)

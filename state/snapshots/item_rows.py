@@ -1,0 +1,71 @@
+"""What events have taught of the items, as frames."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tidemem.schemas.hashing import stable_hash
+from tidemem.state.arrays import Ints
+from tidemem.state.owned.users import NEIGHBOR, NOBODY, user_key
+from tidemem.state.shared.item_rows import COUNTERS, ROOM, VISITOR, ItemRows, Tie
+from tidemem.state.shared.pace import PACE
+from tidemem.state.snapshots.frames import FrameReader
+from tidemem.state.view import View
+
+_LAYOUT = stable_hash(*map(str, (2, COUNTERS, VISITOR, NEIGHBOR, PACE, ROOM, list(Tie))))
+
+
+def item_row_frames(view: View) -> Iterator[object]:
+    shared, names = view.shared, view.users.names
+    rows = ItemRows._make(column[: len(view.catalogue)] for column in shared.rows)
+    is_listed = np.arange(ROOM) < rows.counters["neighbors"][:, None]
+    visitors = np.unique(rows.visitors["user"]).tolist()
+    yield _LAYOUT
+    yield (view.catalogue.numbers.ids, [names[key] for key in visitors if key in names])
+    for array in (rows.counters, rows.neighbors[is_listed], rows.ties[is_listed], rows.visitors):
+        yield frame_of(array)
+    yield from map(frame_of, (rows.communities, shared.pace, shared.ratings, shared.latest))
+
+
+def restore_item_rows(view: View, frames: FrameReader) -> Ints | None:
+    """Return the view's number for each saved item, then NOBODY; None if the layout is another."""
+    if frames.read(int) != _LAYOUT:
+        return None
+    item_ids, visitor_ids = frames.read(tuple[list[str], list[str]])
+    view.users.names.update(zip(map(user_key, visitor_ids), visitor_ids, strict=True))
+    # A released id has no number. With NOBODY last, NOBODY maps to itself.
+    items = np.array(
+        [*(view.catalogue.add(i) if i else NOBODY for i in item_ids), NOBODY], np.int32
+    )
+    shared = view.shared
+    shared.forget_events()
+    rows = shared.rows
+    counters = read_array(frames, rows.counters)
+    owners, places = (np.arange(ROOM) < counters["neighbors"][:, None]).nonzero()
+    fill(rows.counters, items, counters)
+    rows.neighbors[items[owners], places] = items[read_array(frames, rows.neighbors, -1)]
+    rows.ties[items[owners], places] = read_array(frames, rows.ties, -1, len(Tie))
+    visitors = read_array(frames, rows.visitors)
+    visitors["items"] = items[visitors["items"]]
+    fill(rows.visitors, items, visitors)
+    fill(rows.communities, items, read_array(frames, rows.communities))
+    shared.pace = read_array(frames, shared.pace)
+    shared.ratings = read_array(frames, shared.ratings)
+    shared.latest = items[read_array(frames, shared.latest)]
+    return items
+
+
+def frame_of(array: NDArray[Any]) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
+
+
+def read_array(frames: FrameReader, like: NDArray[Any], *shape: int) -> NDArray[Any]:
+    array = np.frombuffer(frames.read(bytearray), like.dtype)
+    return array.reshape(shape or (-1, *like.shape[1:]))
+
+
+def fill(into: NDArray[Any], numbers: Ints, saved: NDArray[Any]) -> None:
+    is_kept = numbers[:-1] != NOBODY
+    into[numbers[:-1][is_kept]] = saved[is_kept]
