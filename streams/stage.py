@@ -34,6 +34,7 @@ class Topic(StrEnum):
     REFLECTIONS = "reflections"
     RERANKS = "reranks"
     ERASURES = "erasures"
+    AMENDMENTS = "amendments"  # only on Kafka, where `erase` cannot write to other partitions
 
 
 INPUTS = (Topic.INTERACTIONS, Topic.ITEMS, Topic.REQUESTS, Topic.PREFERENCES)

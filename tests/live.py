@@ -209,7 +209,7 @@ class Stack:
                 had = worker.ready().json(f"/users/{user}/memory")["events"]
                 assert had == sum(row[0] == user for row in sent)
                 assert worker.metric("view_rows", kind="events") == len(sent)
-                assert worker.metric("view_rows", kind="notes") == len(notes)
+                assert worker.metric("view_rows", kind="users") == len({row[0] for row in sent})
         return tables
 
     def _check(self):

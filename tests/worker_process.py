@@ -20,7 +20,7 @@ import tidemem.cli.commands.serve.run
 import tidemem.cli.commands.worker.run
 from tidemem.cli.main import main
 from tidemem.operators.notes.extractive import ExtractiveWriter
-from tidemem.streams.kafka import agents, leftovers
+from tidemem.streams.kafka import agents, holder, leftovers
 from tidemem.streams.kafka.agents import Agents
 from tidemem.streams.kafka.tenure import Tenure
 
@@ -81,7 +81,7 @@ if __name__ == "__main__":
     for command in (tidemem.cli.commands.worker.run, tidemem.cli.commands.serve.run):
         command.SentenceEncoder, command.ExtractiveWriter = encoder, StallingWriter
     if seconds := os.environ.get("AN_HOUR"):
-        agents._TRIM_SECONDS = leftovers._REST_SECONDS = float(seconds)
+        holder._TRIM_SECONDS = leftovers._REST_SECONDS = float(seconds)
         agents._SIFT_AGAIN_SECONDS = 4 * float(seconds)
     mark_batches()
     if place := os.environ.get("FREEZE"):

@@ -9,9 +9,10 @@ from tidemem.operators.explain.explanation import writers_of
 from tidemem.replay.runs.saved_run import open_for_user, open_memory
 from tidemem.schemas.settings import Settings
 from tidemem.state.view import View
+from tidemem.streams.kafka.changelog import read_view
 from tidemem.streams.kafka.cluster import Cluster
 from tidemem.streams.kafka.manifest import require_manifest
-from tidemem.streams.kafka.replica import read_view
+from tidemem.streams.kafka.one_user import read_user
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +26,7 @@ class Memory:
 def memory_of(arguments: Namespace, only_user: str | None = None) -> Memory:
     """With `only_user`, it need hold no more than their recommendations read."""
     if arguments.kafka is not None:
-        return _live(arguments)
+        return _live(arguments, only_user)
     with progress_bar() as progress:
         if only_user is None:
             saved = open_memory(arguments.run, progress=progress)
@@ -34,12 +35,15 @@ def memory_of(arguments: Namespace, only_user: str | None = None) -> Memory:
     return Memory(str(arguments.run), saved.view, saved.settings, saved.summary.writer)
 
 
-def _live(arguments: Namespace) -> Memory:
+def _live(arguments: Namespace, only_user: str | None) -> Memory:
     async def read(cluster: Cluster) -> Memory:
         manifest = await require_manifest(cluster)
         with progress_bar() as progress:
             advance = progress("Reading the changelog", None)
-            view = await read_view(cluster, manifest, advance)
+            if only_user is None:
+                view = await read_view(cluster, manifest, advance)
+            else:
+                view = await read_user(cluster, manifest, only_user, advance)
         return Memory("the live memory", view, manifest.settings, writers_of(view))
 
     return with_cluster(arguments, read)

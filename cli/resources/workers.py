@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,11 +16,13 @@ from msgspec.structs import replace
 
 from tidemem.cli.resources.cluster import connection_of
 from tidemem.cli.resources.replay_terms import add_spend, write_terms
+from tidemem.inference.cache import cache_folder
 from tidemem.replay.evaluation.entrants import Spending
 from tidemem.replay.progress import Progress
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import DEFAULT_WORKERS, Settings
 from tidemem.streams.kafka.deployment import begin
+from tidemem.streams.kafka.disk import folder_of
 from tidemem.streams.kafka.manifest import require_manifest, write_manifest
 from tidemem.streams.kafka.remote import RemoteRuntime, open_remote
 from tidemem.streams.kafka.topics import ALL, delete_topics, ensure_topics
@@ -60,6 +63,8 @@ def private_deployment(
             cleanup.callback(lambda: runtime.run(delete_topics(cluster)))
         runtime.run(ensure_topics(cluster, partitions=arguments.partitions))
         runtime.run(begin(cluster, settings, dimension))
+        tables = folder_of(cache_folder(), runtime.run(require_manifest(cluster)).identity)
+        cleanup.callback(shutil.rmtree, tables, ignore_errors=True)
 
         count, flags = arguments.workers or DEFAULT_WORKERS, [f"--prefix={connection.prefix}"]
         terms = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="tidemem-")))
@@ -96,7 +101,7 @@ def _worker(
     arguments: Namespace, flags: list[str], count: int, log: IO[bytes]
 ) -> subprocess.Popen[bytes]:
     command = [sys.executable, *_PROGRAM, "--kafka", arguments.kafka, *flags]
-    command += ["--port=0", "--linger=0", "--stop-with-stdin"]
+    command += ["--port=0", "--linger=0", "--standbys=0", "--stop-with-stdin"]
     command += [f"--config={arguments.config}"] if arguments.config else []
     # Idle OpenMP threads spin, and would take the cores that the other workers need.
     threads = {"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // count, 1))}

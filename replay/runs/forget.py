@@ -54,7 +54,7 @@ def forget_in_run(
         replies = forget_replies(cache, user_id.__eq__)
         forget_user_text(cache)
         forget_rejects(cache)
-        was_done = bool(view and erasure and is_done(erasure, view))
+        was_done = bool(view and erasure and is_done(erasure, view.forgotten.of(user_id)))
         if view and erasure and not was_done:
             tell("Erasing")
             _erase(erasure, view, manifest)

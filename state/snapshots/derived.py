@@ -27,8 +27,8 @@ def derived_frames(view: View) -> Iterator[object]:
     for column in (shared.notes.versions, shared.notes.links, *shared.notes.audiences):
         yield frame_of(column[:items])
     yield frame_of(shared.words.of_item[:items])
-    for column in (users.neighbor_counts, users.neighbors):
-        yield frame_of(column[: len(users.numbers)])
+    for by_user in (users.neighbor_counts, users.neighbors):
+        yield frame_of(by_user[: len(users.numbers)])
 
 
 def restore_derived(view: View, frames: FrameReader) -> bool:

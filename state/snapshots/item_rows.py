@@ -14,7 +14,7 @@ from tidemem.state.shared.pace import PACE
 from tidemem.state.snapshots.frames import FrameReader
 from tidemem.state.view import View
 
-_LAYOUT = stable_hash(*map(str, (2, COUNTERS, VISITOR, NEIGHBOR, PACE, ROOM, list(Tie))))
+LAYOUT = stable_hash(*map(str, (2, COUNTERS, VISITOR, NEIGHBOR, PACE, ROOM, list(Tie))))
 
 
 def item_row_frames(view: View) -> Iterator[object]:
@@ -22,7 +22,7 @@ def item_row_frames(view: View) -> Iterator[object]:
     rows = ItemRows._make(column[: len(view.catalogue)] for column in shared.rows)
     is_listed = np.arange(ROOM) < rows.counters["neighbors"][:, None]
     visitors = np.unique(rows.visitors["user"]).tolist()
-    yield _LAYOUT
+    yield LAYOUT
     yield (view.catalogue.numbers.ids, [names[key] for key in visitors if key in names])
     for array in (rows.counters, rows.neighbors[is_listed], rows.ties[is_listed], rows.visitors):
         yield frame_of(array)
@@ -31,7 +31,7 @@ def item_row_frames(view: View) -> Iterator[object]:
 
 def restore_item_rows(view: View, frames: FrameReader) -> Ints | None:
     """Return the view's number for each saved item, then NOBODY; None if the layout is another."""
-    if frames.read(int) != _LAYOUT:
+    if frames.read(int) != LAYOUT:
         return None
     item_ids, visitor_ids = frames.read(tuple[list[str], list[str]])
     view.users.names.update(zip(map(user_key, visitor_ids), visitor_ids, strict=True))

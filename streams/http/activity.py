@@ -71,26 +71,29 @@ class Activity:
             if len(self._lists) > _USERS:
                 self._lists.popitem(last=False)
 
-    def watching(self, writes: Iterable[Write]) -> Iterator[Write]:
+    def count_events(self, user_ids: Sequence[str]) -> None:
+        self._recent.extend(user_ids[-_RECENT_USERS:])
+        for tick in (self._tick(), self.total) if user_ids else ():
+            tick.events += len(user_ids)
+
+    def watching(self, writes: Iterable[Write], *, counts: bool = True) -> Iterator[Write]:
         """Pass writes on to the view, and score the new events among them."""
         for write in writes:
             if isinstance(write.row, Event) and write.key not in self._view.events:
-                self._count(write.row)
+                self.count_events([write.row.user_id] * counts)
+                self._score(write.row)
             elif isinstance(write.row, Forgotten):
                 self._forget(write.row.user_hash)
             yield write
 
-    def _count(self, event: Event) -> None:
-        self._recent.append(event.user_id)
+    def _score(self, event: Event) -> None:
         held = self._lists.get(event.user_id, [])
         shown = [items for known, items in held if known < event.timestamp]
-        is_scored = bool(shown) and self._is_for(event)
-        if is_scored:
+        if shown and self._is_for(event):
             held[:] = [(known, items) for known, items in held if known >= event.timestamp]
-        for tick in (self._tick(), self.total):
-            tick.events += 1
-            tick.scored += is_scored
-            tick.hits += is_scored and any(event.item_id in items for items in shown)
+            for tick in (self._tick(), self.total):
+                tick.scored += 1
+                tick.hits += any(event.item_id in items for items in shown)
 
     def _forget(self, hashed: str) -> None:
         self._recent.clear()

@@ -4,9 +4,13 @@ import asyncio
 from collections.abc import Sequence
 from functools import partial
 
+import msgspec
+
+from tidemem.operators.explain.explanation import Explanation, explain
 from tidemem.schemas.messages import Query
+from tidemem.schemas.tables import user_owner
 from tidemem.schemas.wire import Recommendation
-from tidemem.streams.http.node import Node
+from tidemem.streams.http.node import Answer, Node, Question
 from tidemem.streams.stage import Send, Topic
 from tidemem.streams.stages.serve import answers
 from tidemem.streams.stages.understand import reads_with_a_model
@@ -15,45 +19,52 @@ from tidemem.streams.topology import STAGE_OF
 _AT_ONCE = 32
 _WAITING_FOR_MODELS = 8  # each holds one of the view's threads
 
-Answer = tuple[Recommendation, bool]  # and whether the view was known to be up to date
+_Listed = tuple[Recommendation, bool]  # and whether the view was known to be up to date
 
 
 class Answering:
     def __init__(self, node: Node) -> None:
         self._node = node
-        self._waiting: list[tuple[Query, asyncio.Future[Answer]]] = []
+        self._waiting: list[tuple[Query, asyncio.Future[_Listed]]] = []
         self._task: asyncio.Task[None] | None = None
         self._encoder_slots = asyncio.Semaphore(_WAITING_FOR_MODELS)
         self._lm_slots = asyncio.Semaphore(_WAITING_FOR_MODELS)
 
-    async def online(self, query: Query) -> Answer:
+    async def answer(self, question: Question) -> Answer:
+        query = question.query
+        found: tuple[object, bool]
+        if question.wants == "memory":
+            found = await self._node.read(partial(self._explained, query), [query.user_id])
+        else:
+            found = await (self._online if question.wants == "online" else self._by_method)(query)
+        return Answer(None if found[0] is None else msgspec.json.encode(found[0]), found[1])
+
+    async def _online(self, query: Query) -> _Listed:
         """By the online ranker, with no language model."""
         if query.instruction:  # it waits for the encoder, which the others must not
             async with self._encoder_slots:
-                (found,), is_current = await self._node.read(partial(self._ranked, [query]))
+                (found,), is_current = await self._read_lists([query])
             return found, is_current
-        answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
+        answer: asyncio.Future[_Listed] = asyncio.get_running_loop().create_future()
         self._waiting.append((query, answer))
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._answer_waiting())
         return await answer
 
-    async def by_method(self, query: Query) -> Answer:
+    async def _by_method(self, query: Query) -> _Listed:
         """As on the requests topic, where a model may read the instruction or rerank."""
         worker = self._node.worker
         is_read = query.instruction and reads_with_a_model(worker)
         if worker.settings.method.ranker == "online" and not is_read:
-            return await self.online(query)
+            return await self._online(query)
         async with self._lm_slots:
-            return await self._node.read(partial(self._through_stages, query))
+            return await self._node.read(partial(self._through_stages, query), [query.user_id])
 
     async def _answer_waiting(self) -> None:
         while self._waiting:
             batch, self._waiting = self._waiting[:_AT_ONCE], self._waiting[_AT_ONCE:]
             try:
-                found, is_current = await self._node.read(
-                    partial(self._ranked, [query for query, _ in batch])
-                )
+                found, is_current = await self._read_lists([query for query, _ in batch])
             except Exception as error:
                 for _, answer in batch:
                     if not answer.done():
@@ -62,6 +73,15 @@ class Answering:
             for (_, answer), recommendation in zip(batch, found, strict=True):
                 if not answer.done():
                     answer.set_result((recommendation, is_current))
+
+    async def _read_lists(self, queries: Sequence[Query]) -> tuple[list[Recommendation], bool]:
+        users = [query.user_id for query in queries]
+        return await self._node.read(partial(self._ranked, queries), users)
+
+    def _explained(self, query: Query) -> Explanation | None:
+        view, user_id = self._node.worker.view, query.user_id
+        is_known = user_id in view.events.user_ids() or view.memory.of(user_owner(user_id))
+        return explain(user_id, query.k, view, self._node.worker.settings) if is_known else None
 
     def _ranked(self, queries: Sequence[Query]) -> list[Recommendation]:
         found = answers(queries, self._node.worker)

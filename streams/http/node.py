@@ -1,10 +1,11 @@
 """What the routes ask of the process behind them."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Literal, Protocol, TypeVar, runtime_checkable
 
 from msgspec import Struct
 
+from tidemem.schemas.messages import Query
 from tidemem.schemas.tables import Forgotten
 from tidemem.streams.http.metrics import Metrics
 from tidemem.streams.lag import Lag
@@ -16,6 +17,18 @@ _T = TypeVar("_T")
 
 class UnavailableError(Exception):
     """It cannot be done now, and may be asked again."""
+
+
+class Question(Struct, frozen=True):
+    """About one user: a list by the online ranker or by the method, or their memory."""
+
+    wants: Literal["online", "by-method", "memory"]
+    query: Query
+
+
+class Answer(Struct, frozen=True):
+    json: bytes | None  # None for the memory of an unknown user
+    is_current: bool  # whether the view was known to be up to date
 
 
 class Probed(Protocol):
@@ -39,8 +52,11 @@ class Node(Probed, Protocol):
     async def lag(self) -> dict[Topic, Lag] | None:
         """None if the broker does not answer."""
 
-    async def read(self, work: Callable[[], _T]) -> tuple[_T, bool]:
-        """Run work on the view, and say whether the view was known to be up to date."""
+    async def read(self, work: Callable[[], _T], users: Collection[str] = ()) -> tuple[_T, bool]:
+        """Run work on a view with those users, and say whether it was known to be up to date."""
+
+    async def answer(self, question: Question) -> Answer:
+        """From wherever the user's state is."""
 
     async def accept(self, sends: Sequence[Send]) -> None:
         """Return once the records are stored for good."""

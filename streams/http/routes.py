@@ -1,29 +1,27 @@
-"""The routes of `serve` and of a worker. A view holds every user, so any worker answers for any."""
+"""The routes of `serve` and of a worker."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from aiohttp import web
 from msgspec import Struct
 
-from tidemem.operators.explain.explanation import Explanation, explain
+from tidemem.operators.explain.explanation import Explanation
 from tidemem.schemas.parsing import parse_id, parse_time
-from tidemem.schemas.tables import Removed, user_owner
+from tidemem.schemas.tables import Removed
 from tidemem.schemas.wire import Recommendation
-from tidemem.streams.http.answering import Answering
 from tidemem.streams.http.inputs import (
     parameters,
     query_of_body,
     query_of_parameters,
     records_of_body,
 )
-from tidemem.streams.http.node import Changes, KeepsChanges, Node, UnavailableError
+from tidemem.streams.http.node import Changes, KeepsChanges, Node, Question, UnavailableError
 from tidemem.streams.http.overview import Overview, overview
 from tidemem.streams.http.server import json_body, json_response
 from tidemem.streams.stage import Topic
 
-_T = TypeVar("_T")
 _Fields = Mapping[str, Any]  # from the URL's parameters
 
 _NARROWING = (
@@ -53,7 +51,7 @@ class Erased(Struct, frozen=True):
 
 class Handlers:
     def __init__(self, node: Node) -> None:
-        self._node, self._answering = node, Answering(node)
+        self._node = node
 
     async def store(self, request: web.Request, fields: _Fields, topic: Topic) -> web.Response:
         sends = records_of_body(await json_body(request), topic, self._node.worker)
@@ -62,7 +60,7 @@ class Handlers:
 
     async def request(self, request: web.Request, fields: _Fields) -> web.Response:
         query = query_of_body(await json_body(request), self._node.worker)
-        return await self._from_view(partial(self._answering.by_method, query))
+        return await self._answer(Question("by-method", query))
 
     async def for_user(self, request: web.Request, fields: _Fields) -> web.Response:
         return await self._online({**fields, "user_id": request.match_info["user"]})
@@ -76,14 +74,7 @@ class Handlers:
     async def memory(self, request: web.Request, fields: _Fields) -> web.Response:
         worker = self._node.worker
         query = query_of_parameters({**fields, "user_id": request.match_info["user"]}, worker)
-
-        def explained() -> Explanation:
-            view, user_id = worker.view, query.user_id
-            if user_id not in view.events.user_ids() and not view.memory.of(user_owner(user_id)):
-                raise web.HTTPNotFound(reason="there is no memory of that user")
-            return explain(user_id, query.k, view, worker.settings)
-
-        return await self._from_view(partial(self._node.read, explained))
+        return await self._answer(Question("memory", query))
 
     async def forget(self, request: web.Request, fields: _Fields) -> web.Response:
         user_id = parse_id(request.match_info["user"], "the user")
@@ -113,19 +104,20 @@ class Handlers:
 
     async def _online(self, fields: _Fields) -> web.Response:
         query = query_of_parameters(fields, self._node.worker)
-        return await self._from_view(partial(self._answering.online, query))
+        return await self._answer(Question("online", query))
 
-    async def _from_view(self, read: Callable[[], Awaitable[tuple[_T, bool]]]) -> web.Response:
+    async def _answer(self, question: Question) -> web.Response:
         self._require_view()
-        found, is_current = await read()
-        response = json_response(found)
-        if not is_current:
+        if (answer := await self._node.answer(question)).json is None:
+            raise web.HTTPNotFound(reason="there is no memory of that user")
+        response = web.Response(body=answer.json, content_type="application/json")
+        if not answer.is_current:
             response.headers["Tidemem-Stale"] = "true"
         return response
 
     def _require_view(self) -> None:
         if not self._node.rebuilt:
-            raise UnavailableError("the view is being rebuilt from the changelog")
+            raise UnavailableError("the shared state is being loaded")
 
 
 class Route(NamedTuple):

@@ -9,15 +9,15 @@ from aiokafka import ConsumerRecord
 
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.messages import Envelope
-from tidemem.schemas.tables import ROW_TYPES, Table, Write
+from tidemem.schemas.tables import ROW_TYPES, Key, Table, Write
 from tidemem.streams.stage import OUTPUTS, Send
 
-NOTE_KEYS = f'["{Table.NOTES}",'.encode()  # how they begin
+Pair = tuple[bytes, bytes | None]  # a row's key and value
 
 _BROKER_TIME = 1  # Kafka's code for LogAppendTime
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode_key = msgspec.json.Decoder(tuple[str, ...]).decode
+decode_key = msgspec.json.Decoder(tuple[str, ...]).decode
 _TABLES = {table.value: (table, msgspec.msgpack.Decoder(row)) for table, row in ROW_TYPES.items()}
 
 
@@ -38,19 +38,36 @@ def decode_record(record: ConsumerRecord, type_: type) -> Any:
     )
 
 
-def encode_write(write: Write) -> tuple[bytes, bytes | None]:
-    """The key is a JSON array, the table and then the row's key. A deletion has no value."""
-    value = None if write.row is None else _encode(write.row)
-    return msgspec.json.encode((write.table, *write.key)), value
+def encode_key(table: Table, key: Key) -> bytes:
+    """A JSON array: the table, and then the row's key."""
+    return msgspec.json.encode((table, *key))
+
+
+def key_prefix(table: Table, *parts: str, begins: str = "") -> bytes:
+    """Of the keys that have these first parts, and a next one that begins so."""
+    return encode_key(table, (*parts, begins))[: -len('"]')]
+
+
+def encode_write(write: Write) -> Pair:
+    """A deletion has no value."""
+    return encode_key(write.table, write.key), None if write.row is None else _encode(write.row)
+
+
+def decode_row(table: Table, value: bytes) -> Any:
+    return _TABLES[table][1].decode(value)
+
+
+def decode_pair(key: bytes, value: bytes | None) -> Write:
+    parts = decode_key(key)
+    if not parts or parts[0] not in _TABLES:
+        raise ValueError("its key names no table")
+    table, rows = _TABLES[parts[0]]
+    return Write(table, parts[1:], None if value is None else rows.decode(value))
 
 
 def decode_write(record: ConsumerRecord) -> Write:
     try:
-        parts = _decode_key(record.key or b"")
-        if not parts or parts[0] not in _TABLES:
-            raise ValueError("its key names no table")
-        table, rows = _TABLES[parts[0]]
-        return Write(table, parts[1:], None if record.value is None else rows.decode(record.value))
+        return decode_pair(record.key or b"", record.value)
     except ValueError as error:
         raise _foreign(record, error) from None
 

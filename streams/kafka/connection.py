@@ -131,8 +131,7 @@ class Connection:
         client = AIOKafkaConsumer(
             **self.client_options(),
             enable_auto_commit=False,
-            auto_offset_reset="earliest",
-            **options,
+            **({"auto_offset_reset": "earliest"} | options),
         )
         try:
             await self._start(client)

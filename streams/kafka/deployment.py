@@ -10,6 +10,8 @@ from tidemem.inference.encoder import Encoder
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import DEFAULT_ENCODER, Settings
 from tidemem.schemas.settings_file import check_revision
+from tidemem.state.view import View
+from tidemem.streams.kafka.checkpoints import begin_shared_log
 from tidemem.streams.kafka.cluster import Cluster
 from tidemem.streams.kafka.manifest import (
     Manifest,
@@ -18,6 +20,7 @@ from tidemem.streams.kafka.manifest import (
     require_manifest,
     write_manifest,
 )
+from tidemem.streams.kafka.sender import open_sender
 from tidemem.streams.kafka.topics import CHANGELOG, MANIFEST
 
 log = logging.getLogger(__name__)
@@ -30,6 +33,8 @@ async def begin(cluster: Cluster, settings: Settings, dimension: int) -> None:
             f"{cluster.name(CHANGELOG)} holds a memory that {cluster.name(MANIFEST)} does not "
             "describe; restore that topic, or choose another --prefix"
         )
+    async with open_sender(cluster) as sender:
+        await begin_shared_log(cluster, sender, View(dimension), settings)
     partitions = cluster.partition_counts[CHANGELOG]
     await write_manifest(
         cluster, Manifest(partitions=partitions, dimension=dimension, settings=settings)

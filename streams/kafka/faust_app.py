@@ -1,10 +1,13 @@
-"""Faust, with its consumer adapted. This file alone uses Faust's private names, hence the pin.
+"""Faust, with its consumer adapted. This file and `tables` use its private names, hence the pin.
 
-- A message is all that one fetch brought of a topic, because Faust's cost is per message.
+- A message is all that one fetch brought of a topic, or of a partition of the changelog, because
+  Faust's cost is per message.
 - Faust commits nothing by itself: in a rebalance it acknowledges the messages that it skips.
 - After a rebalance, a partition starts where its `Reader` says. Faust would go on from wherever it
-  had fetched to, past the messages that it dropped.
+  had fetched to, past the messages that it dropped. Its queues drop none.
+- Recovery runs to where the changelog ends once the partition's last owner has been fenced.
 - Offsets that hold no record are passed on too, so that they are committed and gaps are seen.
+  Recovery would otherwise wait for ever at a fence's marker.
 - While input keeps coming, the broker gathers records for a moment: a fetch and the batches that
   follow it cost as much for one record as for many.
 - It reads committed transactions only, and signs in as our other clients do.
@@ -15,14 +18,16 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
-from functools import partial
-from typing import Any, Protocol
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol, cast
 
 import faust
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
-from aiokafka.coordinator.assignors.range import RangePartitionAssignor
+from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.errors import CommitFailedError, IllegalStateError
+from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, ConsumerMessage
@@ -30,27 +35,35 @@ from faust.types import TP, ConsumerMessage
 from tidemem.streams.kafka.cluster import WORKERS, Offsets
 from tidemem.streams.kafka.connection import REQUEST_SECONDS, Connection
 from tidemem.streams.kafka.inbox import Skipped
+from tidemem.streams.kafka.tables import Fetched, Store, Tables
+from tidemem.streams.kafka.topics import CHANGELOG
 from tidemem.streams.stage import INPUTS
 
 _POLL_SECONDS = 0.1
 _GATHER_SECONDS = 0.025
 _GATHERED_BYTES = 64 * 1024  # with this much, a fetch waits no longer
 _BUSY_FETCHES, _BUSY_SECONDS = 3, 0.25
+_FOR_EVER = 10**9  # seconds; recovery waits out a broker that is down
 
 # Faust's services log their every step under the module that defines them.
-logging.getLogger(__name__).setLevel(logging.WARNING)
-log = logging.getLogger(__package__)
+for _module in (__name__, Tables.__module__):
+    logging.getLogger(_module).setLevel(logging.WARNING)
 
 
-Start = Callable[[Offsets], Awaitable[None]]
+@dataclass(frozen=True, slots=True)
+class Assignment:
+    streams: list[TopicPartition]
+    changelog: list[TopicPartition]  # standbys too
+    recover_to: asyncio.Future[Offsets] = field(default_factory=asyncio.Future)
+    passed_on: Offsets = field(default_factory=dict)  # only these partitions are fetched
 
 
 class Reader(Protocol):
-    def assigned(self, partitions: Collection[TopicPartition], start: Start) -> None:
-        """Nothing is fetched until `start` has been given the offsets to read from."""
+    def assigned(self, assignment: Assignment) -> None:
+        """Recovery waits for its `recover_to`, and the streams for `start_streams`."""
 
     def wants(self, tp: TopicPartition) -> bool:
-        """Whether to fetch more of a partition. Another thread calls it."""
+        """Whether to fetch more of a stream's partition. Another thread calls it."""
 
 
 class _ConsumerOnly(BootStrategy):
@@ -60,21 +73,34 @@ class _ConsumerOnly(BootStrategy):
 class App(faust.App):
     BootStrategy = _ConsumerOnly
 
-    def __init__(self, connection: Connection, session_seconds: float, reader: Reader) -> None:
+    def __init__(
+        self, connection: Connection, folder: Path, *, session_seconds: float, standbys: int
+    ) -> None:
         super().__init__(
             connection.prefix + WORKERS,
             broker=[f"kafka://{server}" for server in connection.servers.split(",")],
             broker_session_timeout=session_seconds,
+            broker_request_timeout=_FOR_EVER,
+            store="rocksdb://",
+            tabledir=folder.absolute(),
+            table_standby_replicas=standbys,
             topic_allow_declare=False,
             topic_disable_leader=True,
             stream_recovery_delay=0,
             stream_wait_empty=False,
             web_enabled=False,
+            Table=Tables,
         )
-        self.connection = connection
-        self.reader = reader
-        self.joined = False
-        self.passed_on: Offsets = {}  # a new one for each assignment, empty until its start
+        self.connection, self.changelog = connection, connection.prefix + CHANGELOG
+        table: Any = self.Table(
+            "memory",
+            help="Events, notes, lineage and edits by owner; items, weights and markers",
+            changelog_topic=self.fetches_of(self.changelog),
+            recovery_buffer_size=1,
+        )
+        self.store: Store = table.data
+        self.reader: Reader
+        self.assigned = Assignment([], [])
         self._inputs = {connection.prefix + topic for topic in INPUTS}
         self._input_times = deque([-math.inf] * _BUSY_FETCHES, _BUSY_FETCHES)
 
@@ -89,6 +115,15 @@ class App(faust.App):
 
     def fetches_of(self, topic: str) -> faust.TopicT:
         return self.topic(topic, schema=_AsFetched(), acks=False)
+
+    def FlowControlQueue(  # noqa: N802
+        self, maxsize: int | None = None, *, clear_on_resume: bool = False
+    ) -> Any:
+        return super().FlowControlQueue(maxsize, clear_on_resume=False)
+
+    async def start_streams(self, assignment: Assignment, starts: Offsets) -> None:
+        thread: Any = self._ours._thread
+        await thread.call_thread(thread.rewind, assignment, starts)
 
     def is_current(self, event: faust.EventT[Any]) -> bool:
         """False once a rebalance has begun: its records will be fetched again, by someone."""
@@ -110,9 +145,12 @@ class App(faust.App):
         return True
 
     async def until_crashed(self) -> BaseException:
-        """Why Faust, or its consumer's thread, gave up."""
-        services: list[Any] = [self, self._ours, self._ours._thread, self._fetcher]
+        """Why Faust, its consumer's thread or its recovery gave up."""
+        tables: Any = self.tables
+        services = [self, self._ours, self._ours._thread, self._fetcher, tables.recovery]
         while not (reasons := [s._crash_reason for s in services if s._crash_reason]):
+            if self.store.failure:
+                return self.store.failure
             await asyncio.sleep(0.5)
         reason: BaseException = reasons[0]
         return reason
@@ -122,23 +160,22 @@ class App(faust.App):
         assert isinstance(self.consumer, _Consumer)
         return self.consumer
 
-    async def _on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
-        self.passed_on = {}
-        partitions = [TopicPartition(*tp) for tp in assigned]
-        self.reader.assigned(partitions, partial(self._start_from, self.passed_on))
-        await super()._on_partitions_assigned(assigned, generation_id)
+    async def _on_partitions_revoked(self, revoked: set[TP]) -> None:
+        self.assigned = Assignment([], [])
+        await super()._on_partitions_revoked(revoked)
 
-    async def _start_from(self, passed_on: Offsets, starts: Offsets) -> None:
-        thread: Any = self._ours._thread
-        await thread.call_thread(thread.rewind, passed_on, starts)
-        self.joined = True
-        log.info("Ready, with partitions %s", sorted({tp.partition for tp in starts}))
+    async def _on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
+        partitions = {TopicPartition(*tp) for tp in assigned}
+        changelog = {tp for tp in partitions if tp.topic == self.changelog}
+        self.assigned = assignment = Assignment(list(partitions - changelog), list(changelog))
+        await super()._on_partitions_assigned(assigned, generation_id)
+        self.reader.assigned(assignment)
 
     def _new_transport(self) -> Any:
         return _Transport(self.conf.broker_consumer, self)
 
     def _create_directories(self) -> None:
-        """Faust stores nothing here."""
+        """The tables' folder exists, and Faust stores nothing else."""
 
 
 class _AsFetched(faust.Schema[Any, Any]):
@@ -159,8 +196,8 @@ class _Thread(driver.AIOKafkaConsumerThread):
         return AIOKafkaConsumer(
             **self.app.connection.client_options(),
             group_id=self.app.conf.id,
-            # One worker gets the same partition of every internal topic.
-            partition_assignment_strategy=[RangePartitionAssignor],
+            # One worker gets the same partition of every internal topic, and of the changelog.
+            partition_assignment_strategy=[self.app.assignor],
             enable_auto_commit=False,
             auto_offset_reset="earliest",
             isolation_level="read_committed",
@@ -174,25 +211,39 @@ class _Thread(driver.AIOKafkaConsumerThread):
     async def _fetch_records(
         self, consumer: Any, active_partitions: Any, timeout: Any = None, max_records: Any = None
     ) -> Any:
-        passed_on = self.app.passed_on
-        wanted = [tp for tp in passed_on if self.app.reader.wants(tp)]
+        assigned = self.app.assigned
+        passed_on = assigned.passed_on
+        wanted = [tp for tp in passed_on if tp in active_partitions and self._wants(tp)]
         if not (wanted and self.consumer.flow_active):
             await asyncio.sleep(_POLL_SECONDS)
             return {}
         async with self._fetching:
             fetched = await consumer.getmany(*wanted, timeout_ms=1000 * _POLL_SECONDS)
-        if passed_on is not self.app.passed_on:  # it outlasted a rebalance
+        if assigned is not self.app.assigned:  # it outlasted a rebalance
             return {}
         self.app.note_fetch(fetched)
         self._pace(consumer._fetcher)
+        starts = dict(passed_on)
         passed_on.update((tp, records[-1].offset + 1) for tp, records in fetched.items())
         for tp, position in self._moved_on(consumer, passed_on).items():
             passed_on[tp] = position
-            fetched.setdefault(tp, []).append(Skipped(tp.topic, tp.partition, position - 1))
-        by_topic: dict[str, tuple[TopicPartition, list[ConsumerRecord]]] = {}
+            skipped = Skipped(tp.topic, tp.partition, position - 1)
+            fetched.setdefault(tp, []).extend([skipped] * (tp.topic != self.app.changelog))
+        messages: dict[TopicPartition, list[Any]] = {}
+        by_topic: dict[str, list[ConsumerRecord]] = {}
         for tp, records in fetched.items():
-            by_topic.setdefault(tp.topic, (tp, []))[1].extend(records)
-        return {tp: [records] for tp, records in by_topic.values()}
+            if tp.topic == self.app.changelog:
+                messages[tp] = [Fetched(range(starts[tp], passed_on[tp]), records)]
+            elif tp.topic in by_topic:
+                by_topic[tp.topic] += records
+            else:
+                messages[tp] = [by_topic.setdefault(tp.topic, records)]
+        return messages
+
+    def _wants(self, tp: TopicPartition) -> bool:
+        if tp.topic == self.app.changelog:
+            return tp.partition not in self.app.store.writing
+        return self.app.reader.wants(tp)
 
     def _moved_on(self, consumer: Any, passed_on: Offsets) -> Offsets:
         """The positions that lie past the last record."""
@@ -215,28 +266,56 @@ class _Thread(driver.AIOKafkaConsumerThread):
     async def seek_to_committed(self) -> Mapping[TP, int]:
         return {}  # given offsets, Faust would drop our messages as seen
 
-    async def rewind(self, passed_on: Offsets, starts: Offsets) -> None:
-        consumer = self._ensure_consumer()
+    async def seek_wait(self, partitions: Mapping[TP, int]) -> None:
+        starts = {TopicPartition(*tp): offset for tp, offset in partitions.items()}
+        await self.call_thread(self.rewind, self.app.assigned, starts)
+
+    async def rewind(self, assigned: Assignment, starts: Offsets) -> None:
+        consumer, faust_consumer = self._ensure_consumer(), cast(Any, self.consumer)
         async with self._fetching:
-            if passed_on is self.app.passed_on and starts.keys() <= consumer.assignment():
+            if (
+                assigned is self.app.assigned
+                and starts.keys()
+                <= {*assigned.streams, *assigned.changelog} & consumer.assignment()
+            ):
                 for tp, offset in starts.items():
                     consumer.seek(tp, offset)
-                passed_on.update(starts)
+                    faust_consumer._read_offset.pop(tp, None)
+                assigned.passed_on.update(starts)
 
     def verify_event_path(self, now: float, tp: TP) -> None:
         """Faust would report that it has not committed."""
 
 
 class _Consumer(driver.Consumer):
+    app: App
+
     def _new_consumer_thread(self) -> _Thread:
         return _Thread(self, loop=self.loop, beacon=self.beacon)
 
+    async def highwaters(self, *partitions: TP) -> Mapping[TP, int]:
+        ends = await asyncio.shield(self.app.assigned.recover_to)
+        return {tp: ends[tp] for tp in partitions if tp in ends}
+
+    async def earliest_offsets(self, *partitions: TP) -> Mapping[TP, int]:
+        return dict.fromkeys(partitions, 0)  # the changelog is compacted, and never trimmed
+
     def _to_message(self, tp: TP, record: Any) -> ConsumerMessage:
+        offset = record.offsets[-1] if isinstance(record, Fetched) else 0
         generation = self.app.consumer_generation_id
         return ConsumerMessage(
-            tp.topic, tp.partition, 0, 0, 0, None, None, record, None, generation_id=generation
+            tp.topic, tp.partition, offset, 0, 0, None, None, record, None, generation_id=generation
         )
 
 
 class _Transport(driver.Transport):
     Consumer = _Consumer
+
+
+def _is_abort_marker(self: object, batch: Any) -> bool:
+    """Compaction leaves a fence's marker as an empty batch, at which aiokafka's own raises."""
+    marker = next(batch, None)
+    return marker is not None and ControlRecord.parse(marker.key) == ABORT_MARKER
+
+
+PartitionRecords._contains_abort_marker = _is_abort_marker

@@ -26,7 +26,7 @@ from tidemem.schemas.errors import InputError
 from tidemem.streams.kafka.cluster import Cluster, Offsets, patiently
 from tidemem.streams.kafka.connection import BROKER_ERRORS, REQUEST_SECONDS, will_pass
 from tidemem.streams.kafka.sender import Message
-from tidemem.streams.kafka.topics import OWNED, OWNED_MESSAGE_BYTES
+from tidemem.streams.kafka.topics import OWNED_MESSAGE_BYTES, PRIVATE
 
 _TRANSACTIONS = 1  # the kind of coordinator
 _TRANSACTION_MS = 60_000
@@ -58,7 +58,7 @@ class Producer:
     ) -> None:
         self._epoch, self._leaders, self._opened = epoch, leaders, opened
         self._connections = set(leaders.values())
-        self._packed = set(map(cluster.name, OWNED))  # any client must be able to read the rest
+        self._packed = set(map(cluster.name, PRIVATE))  # any client must be able to read the rest
         self._sequences: Counter[TopicPartition] = Counter()
         self._requests: set[asyncio.Future[Any]] = set()
         self._opened_at, self._has_failed = time.monotonic(), False

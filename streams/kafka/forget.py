@@ -2,18 +2,22 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 
 from tidemem.schemas.errors import InputError
+from tidemem.schemas.messages import Erasure
 from tidemem.schemas.tables import ERASER, Forgotten
-from tidemem.state.view import View
+from tidemem.streams.kafka.asked import ToForget
+from tidemem.streams.kafka.calls import Caller, open_caller
 from tidemem.streams.kafka.cluster import Cluster
+from tidemem.streams.kafka.homes import partition_of_id
 from tidemem.streams.kafka.manifest import require_manifest
-from tidemem.streams.kafka.replica import Replica, open_replica
-from tidemem.streams.kafka.sender import open_sender
-from tidemem.streams.shared_view import SharedView
+from tidemem.streams.kafka.sender import Sender, open_sender
+from tidemem.streams.kafka.topics import CHANGELOG
 from tidemem.streams.stage import Send, Topic
-from tidemem.streams.stages.erase import erasure_of, is_done
+from tidemem.streams.stages.erase import is_done
 
+_POLL_SECONDS = 0.1
 _WATCH_SECONDS = 5.0
 
 
@@ -21,21 +25,18 @@ async def forget_live(
     cluster: Cluster, user_id: str, until: float | None, tell: Callable[[str], object]
 ) -> tuple[Forgotten, bool] | None:
     """The marker, and whether it was there and done already; None for an unknown user."""
-    manifest = await require_manifest(cluster)
+    await require_manifest(cluster)
     if not (await cluster.workers())[0]:
         raise InputError(
             "no worker is running on this prefix, and workers do the erasing; "
             "start `tidemem worker`, and run this again once it is ready"
         )
-    async with open_replica(
-        cluster, SharedView(View(manifest.dimension)), manifest.settings
-    ) as replica:
+    async with open_sender(cluster) as sender, open_caller(cluster, sender) as caller:
         try:
             async with asyncio.TaskGroup() as group:
-                beside = [group.create_task(w) for w in (replica.follow(), _watch(cluster, tell))]
-                outcome = await forget_with(cluster, replica, user_id, until, tell)
-                for task in beside:
-                    task.cancel()
+                watching = group.create_task(_watch(cluster, tell))
+                outcome = await forget_with(cluster, sender, caller, user_id, until, tell)
+                watching.cancel()
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
     return outcome
@@ -43,29 +44,32 @@ async def forget_live(
 
 async def forget_with(
     cluster: Cluster,
-    replica: Replica,
+    sender: Sender,
+    caller: Caller,
     user_id: str,
     until: float | None,
     tell: Callable[[str], object],
 ) -> tuple[Forgotten, bool] | None:
-    """The same, given a replica that is following the changelog."""
-    shared, view = replica.shared, replica.shared.view
+    home = partition_of_id(user_id, cluster.partition_counts[CHANGELOG])
+    ask = partial(
+        caller.call, home, ToForget(user_id, until), tuple[Erasure | None, Forgotten | None]
+    )
     tell("Waiting for the events and preferences that have been sent")
     await cluster.barrier((Topic.INTERACTIONS, Topic.INTERACTIONS_BY_USER))
     await cluster.barrier((Topic.PREFERENCES, Topic.SAID, Topic.MEMORY_JOBS))
-    tell("Reading the changelog")
-    await replica.catch_up()
-    erasure = await shared.run(lambda: erasure_of(user_id, view, until))
+    erasure, marker = await ask()
     if erasure is None:
         return None
-    if not (was_done := is_done(erasure, view)):
-        async with open_sender(cluster) as sender:
-            await sender.deliver(sender.parcel_of_sends([Send(Topic.ERASURES, ERASER, erasure)]))
-        tell("Erasing; the workers finish it even if this command stops")
-        await replica.until(lambda: is_done(erasure, view))
-        # Until the notice is out, and so every answer that was made before it.
-        await cluster.barrier((Topic.ERASURES, Topic.QUERIES, Topic.RERANKS))
-    return view.forgotten.rows[erasure.user_hash,], was_done
+    if marker and is_done(erasure, marker):
+        return marker, True
+    await sender.deliver(sender.parcel_of_sends([Send(Topic.ERASURES, ERASER, erasure)]))
+    tell("Erasing; the workers finish it even if this command stops")
+    while not (marker and is_done(erasure, marker)):
+        await asyncio.sleep(_POLL_SECONDS)
+        _, marker = await ask()
+    # Until the notice is out, and so every answer that was made before it.
+    await cluster.barrier((Topic.ERASURES, Topic.QUERIES, Topic.RERANKS))
+    return marker, False
 
 
 async def _watch(cluster: Cluster, tell: Callable[[str], object]) -> None:

@@ -1,5 +1,7 @@
 """What a deployment's changelog was written with. Every worker and reader goes by it."""
 
+import secrets
+
 import msgspec
 from msgspec import Struct
 
@@ -10,6 +12,7 @@ from tidemem.streams.kafka.topics import CHANGELOG, MANIFEST
 
 FORMAT_VERSION = 3  # of the manifest, the changelog and the internal topics
 OLDEST_VERSION = 2
+MIGRATION = "migration"  # in `loading`, which keeps workers of any release away
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
@@ -18,6 +21,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     dimension: int
     settings: Settings
     loading: str | None = None  # a fingerprint of the run whose warm start has not finished
+    # It names the workers' folders, whose offsets mean nothing in another changelog.
+    identity: str = msgspec.field(default_factory=lambda: secrets.token_hex(8))
 
 
 class _Versioned(Struct):
@@ -46,6 +51,11 @@ async def read_manifest(cluster: Cluster) -> Manifest | None:
 async def require_manifest(cluster: Cluster) -> Manifest:
     """The manifest of a deployment whose memory is fit to read."""
     manifest = await stored_manifest(cluster)
+    if manifest.loading == MIGRATION:
+        raise InputError(
+            f"a migration of {cluster.name(CHANGELOG)} has not finished. Wait for it, or if it "
+            "was stopped, run `tidemem migrate --kafka HOST:PORT` again."
+        )
     if manifest.format_version < FORMAT_VERSION:
         raise InputError(
             f"{cluster.name(CHANGELOG)} has format version {manifest.format_version}, of an "
@@ -55,12 +65,12 @@ async def require_manifest(cluster: Cluster) -> Manifest:
 
 
 async def stored_manifest(cluster: Cluster) -> Manifest:
-    """The manifest of a deployment whose memory is whole, in any released format."""
+    """The manifest of a deployment that no warm start is loading, in any released format."""
     cluster.require(MANIFEST, CHANGELOG)
     manifest = await read_manifest(cluster)
     if manifest is None:
         raise InputError(f"{cluster.name(MANIFEST)} is empty; start `tidemem worker` first")
-    if manifest.loading:
+    if manifest.loading not in (None, MIGRATION):
         raise InputError(
             f"a warm start of {cluster.name(CHANGELOG)} has not finished. "
             "Wait for it, or if it was stopped, run the same `tidemem warm-start` again."

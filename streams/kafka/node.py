@@ -1,31 +1,48 @@
-"""One worker's life: rebuild the view, join the group, run until told to stop, drain."""
+"""One worker's life: load the shared state, join the group, run until told to stop, drain."""
 
 import asyncio
 import gc
 import logging
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
+import msgspec
+
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import Settings
-from tidemem.schemas.tables import Forgotten
+from tidemem.schemas.tables import Forgotten, Row, user_hash
+from tidemem.streams.http.answering import Answering
 from tidemem.streams.http.metrics import Metrics
-from tidemem.streams.http.node import UnavailableError
+from tidemem.streams.http.node import Answer, Question, UnavailableError
 from tidemem.streams.kafka.agents import Agents
+from tidemem.streams.kafka.asked import Asked, ForRows, ForUser, ToForget
+from tidemem.streams.kafka.batches import Batches
+from tidemem.streams.kafka.calls import Answerer, Caller, open_caller
 from tidemem.streams.kafka.cluster import WORKERS, Cluster
-from tidemem.streams.kafka.connection import BROKER_ERRORS
+from tidemem.streams.kafka.codec import Pair
+from tidemem.streams.kafka.connection import BROKER_ERRORS, will_pass
+from tidemem.streams.kafka.disk import Disk, claim_disk
+from tidemem.streams.kafka.erasing import gather, rows_for
+from tidemem.streams.kafka.faust_app import App
 from tidemem.streams.kafka.fence import require_fencing
 from tidemem.streams.kafka.forget import forget_with
+from tidemem.streams.kafka.holder import Holder
+from tidemem.streams.kafka.homes import partition_of_id
 from tidemem.streams.kafka.leftovers import Leftovers
-from tidemem.streams.kafka.replica import Replica
-from tidemem.streams.kafka.sender import Sender
+from tidemem.streams.kafka.manifest import Manifest
+from tidemem.streams.kafka.partial_view import PartialView
+from tidemem.streams.kafka.sender import Sender, open_sender
+from tidemem.streams.kafka.shared_log import SharedLog, open_shared_log
 from tidemem.streams.kafka.status import read_status
+from tidemem.streams.kafka.tenure import EvictedError
 from tidemem.streams.lag import Lag
 from tidemem.streams.shared_view import OvertakenError
 from tidemem.streams.stage import Send, Topic
+from tidemem.streams.stages.erase import erasure_of
 from tidemem.streams.tools import Tools, warm_up
 
 _PROBE_SECONDS = 2.0
@@ -37,43 +54,81 @@ _T = TypeVar("_T")
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True, slots=True)
+class Terms:
+    linger_seconds: float
+    session_seconds: float
+    standbys: int
+
+
+@asynccontextmanager
+async def open_node(
+    cluster: Cluster, manifest: Manifest, settings: Settings, tools: Tools, terms: Terms
+) -> AsyncIterator["KafkaNode"]:
+    async with AsyncExitStack() as opened:
+        disk, enter = (
+            opened.enter_context(claim_disk(tools.cache, manifest.identity)),
+            opened.enter_async_context,
+        )
+        app = App(
+            cluster.connection,
+            disk.folder,
+            session_seconds=terms.session_seconds,
+            standbys=terms.standbys,
+        )
+        view = PartialView(manifest.dimension, settings, manifest.partitions, app.store)
+        shared_log, sender = (
+            await enter(open_shared_log(cluster, view)),
+            await enter(open_sender(cluster)),
+        )
+        caller = await enter(open_caller(cluster, sender))
+        calls = await enter(cluster.connection.consumer(auto_offset_reset="latest"))
+        answerer = Answerer(cluster, sender, calls)
+        yield KafkaNode(cluster, app, disk, shared_log, sender, caller, answerer, tools, terms)
+
+
 class KafkaNode:
     def __init__(
         self,
         cluster: Cluster,
-        replica: Replica,
+        app: App,
+        disk: Disk,
+        shared_log: SharedLog,
         sender: Sender,
-        settings: Settings,
+        caller: Caller,
+        answerer: Answerer,
         tools: Tools,
-        *,
-        linger_seconds: float,
-        session_seconds: float,
+        terms: Terms,
     ) -> None:
-        shared = replica.shared
-        self.tools, self._cluster, self._replica, self._sender = tools, cluster, replica, sender
-        self.metrics = metrics = Metrics(shared.view, settings, tools.account, tools.lms)
+        view = self._view = shared_log.view
+        self.tools, self._cluster, self._app, self._log = tools, cluster, app, shared_log
+        self._sender, self._caller, self._answerer, self._terms = sender, caller, answerer, terms
+        self.metrics = metrics = Metrics(view, view.settings, tools.account, tools.lms)
         self.lm_outage = tools.lms.outage
         self._stopping = self.rebuilt = False
-        self.worker = tools.worker(shared, settings, metrics)
-        replica.watching = metrics.activity.watching
-        self._agents = Agents(
-            self.worker,
-            cluster,
-            replica,
-            sender,
-            metrics,
-            linger_seconds=linger_seconds,
-            session_seconds=session_seconds,
+        self.worker = tools.worker(shared_log.shared, view.settings, metrics)
+        self._answering = Answering(self)
+        self._holder = Holder(app, cluster, shared_log, disk, metrics, self._retrying)
+        self._holder.on_serving, self._owned = answerer.answer_for, self._holder.ownership
+        # Every worker counts every event, and the owner scores it.
+        self._owned.on_stored = shared_log.on_copies = partial(
+            metrics.activity.watching, counts=False
         )
-        self._leftovers = Leftovers(cluster, replica, sender, tools.cache)
+        metrics.unshared.set_function(lambda: len(self._owned.unshared))
+        self._agents = Agents(
+            *(app, cluster, shared_log, self._holder),
+            Batches(self.worker, cluster, shared_log, sender, metrics),
+            metrics,
+            retrying=self._retrying,
+            gather=self._gather,
+            linger_seconds=terms.linger_seconds,
+        )
 
     async def run(self, stop: asyncio.Event) -> None:
         """Until `stop` is set. A failure sets it too."""
         try:
             async with asyncio.TaskGroup() as group:
-                clearing = self._agents.retrying(self._leftovers.clear)
-                work = (self._replica.follow(), self._agents.run(), self._join(), clearing)
-                tasks = [group.create_task(part) for part in work]
+                tasks = [group.create_task(part) for part in (self._log.follow(), self._join())]
                 await stop.wait()
                 self._stopping = True
                 log.info("Finishing the batches in hand")
@@ -85,23 +140,41 @@ class KafkaNode:
         finally:
             stop.set()
             # Leaving the group hands the partitions over now, not after the session times out.
-            if self._agents.app.started:
-                await self._agents.app.stop()
+            if self._app.started:
+                await self._app.stop()
 
     async def unready(self) -> str | None:
         if self._stopping:
             return "the worker is stopping"
         if not self.rebuilt:
-            return "the view is being rebuilt from the changelog"
-        if not self._agents.app.joined:
-            return "the worker is joining its group"
+            return "the shared state is being loaded"
+        if not self._holder.joined:
+            return "the worker is joining its group, and recovering its tables"
         return None if await self._caught_up() else "the view cannot catch up with the broker"
 
-    async def read(self, work: Callable[[], _T]) -> tuple[_T, bool]:
+    async def read(self, work: Callable[[], _T], users: Collection[str] = ()) -> tuple[_T, bool]:
+        def with_users() -> _T:
+            with self._view.holding(users):
+                return work()
+
         while True:
             is_current = await self._caught_up()
             with suppress(OvertakenError):
-                return await self._replica.shared.run(work), is_current
+                return await self._log.shared.run(with_users), is_current
+
+    async def answer(self, question: Question) -> Answer:
+        """From the owner or, while the broker is down, from a standby on this worker's disk."""
+        user_id = question.query.user_id
+        home = partition_of_id(user_id, self._view.partitions)
+        with suppress(EvictedError):
+            if not user_id or self._owned.serves(home):
+                return await self._answering.answer(question)
+        with suppress(*BROKER_ERRORS):
+            patience = 2 * self._terms.session_seconds
+            return await self._caller.call(home, ForUser(question), Answer, patience)
+        with suppress(EvictedError):
+            return Answer((await self._answering.answer(question)).json, is_current=False)
+        raise UnavailableError("the broker does not answer, and another worker has that user")
 
     async def lag(self) -> dict[Topic, Lag] | None:
         with suppress(InputError, *BROKER_ERRORS):
@@ -121,33 +194,72 @@ class KafkaNode:
             ) from None
 
     async def forget(self, user_id: str, until: float | None) -> tuple[Forgotten, bool] | None:
+        asking = (self._cluster, self._sender, self._caller)
         try:
-            return await forget_with(self._cluster, self._replica, user_id, until, log.debug)
+            return await forget_with(*asking, user_id, until, log.debug)
         except BROKER_ERRORS as error:
             raise UnavailableError(f"the broker failed ({error!r}); ask again") from None
 
     async def _join(self) -> None:
-        """The view comes first, so that no partition waits for a worker that cannot run it."""
-        began = time.monotonic()
+        """The shared state comes first, so that no partition waits for a worker that lacks it."""
+        began, shared_log, app = time.monotonic(), self._log, self._app
         gc.disable()  # nothing that is loaded is garbage
-        await self._agents.retrying(self._replica.catch_up)
-        shared = self._replica.shared
-        await shared.run(partial(warm_up, self.worker))
+        await self._retrying(shared_log.catch_up)
+        await shared_log.shared.run(partial(warm_up, self.worker))
         gc.freeze()  # a pass over all that has been loaded would stall every stage
         gc.enable()
+        shared_log.on_events = self.metrics.activity.count_events
         self.rebuilt, seconds = True, time.monotonic() - began
         self.metrics.rebuild_seconds.set(seconds)
-        records = self._replica.records_read
-        log.info("Rebuilt the view from %d changelog records in %.1f s", records, seconds)
-        app = self._agents.app
-        await self._agents.retrying(self._cluster.workers)  # until the group has a coordinator
+        log.info(
+            "Loaded the shared state of %d items in %.1f s", len(self._view.catalogue), seconds
+        )
+        await self._retrying(self._cluster.workers)  # until the group has a coordinator
         await require_fencing(self._cluster, self._cluster.name(WORKERS))
-        await app.start()
-        raise await app.until_crashed()
+        leftovers = Leftovers(self._cluster, shared_log, app.store, self._sender, self.tools.cache)
+        compact = partial(leftovers.compact, lambda: self._owned.tenure is not None)
+        async with asyncio.TaskGroup() as group:
+            for work in (self._agents.run(), self._holder.run(), self._answerer.run(self._handle)):
+                group.create_task(work)
+            for work in (self._retrying(leftovers.clear), self._retrying(compact), app.start()):
+                group.create_task(work)
+            raise await app.until_crashed()
+
+    async def _handle(self, partition: int, body: bytes) -> object:
+        """Answer a call to one of this worker's partitions."""
+        asked, tenure = msgspec.msgpack.decode(body, type=Asked), self._owned.tenure
+        if tenure is None or not self._owned.serves(partition):
+            raise EvictedError
+        if isinstance(asked, ForUser):
+            return await self._answering.answer(asked.question)
+        await tenure.confirm()  # what an erasure goes by must not come from a replaced worker
+        if isinstance(asked, ToForget):
+            find = partial(erasure_of, asked.user_id, self._view, asked.until)
+            erasure, _ = await self.read(find, [asked.user_id])
+            return erasure, self._view.forgotten.rows.get((user_hash(asked.user_id),))
+        return await asyncio.to_thread(lambda: list(rows_for(asked, self._app.store, partition)))
+
+    async def _gather(self, marker: Forgotten) -> list[Row]:
+        def ask(partition: int, asked: ForRows) -> Awaitable[list[Pair]]:
+            return self._retrying(partial(self._caller.call, partition, asked, list[Pair]))
+
+        return await gather(marker, ask, self._view.partitions)
+
+    async def _retrying(self, attempt: Callable[[], Awaitable[_T]]) -> _T:
+        """Wait out a broker that is down. What no wait can cure, such as a refusal, is raised."""
+        while True:
+            try:
+                return await attempt()
+            except BROKER_ERRORS as error:
+                if not will_pass(error):
+                    raise
+                self.metrics.broker_retries.inc()
+                log.warning("Waiting for the broker: %r", error)
+            await asyncio.sleep(0.5)
 
     async def _caught_up(self) -> bool:
         try:
-            await asyncio.wait_for(self._replica.catch_up(), _PROBE_SECONDS)
+            await asyncio.wait_for(self._log.catch_up(), _PROBE_SECONDS)
         except BROKER_ERRORS:
             return False
         return True

@@ -10,10 +10,10 @@ import msgspec
 
 from tidemem.schemas.wire import DeadLetter, Drift, Recommendation
 from tidemem.state.view import View
+from tidemem.streams.kafka.changelog import read_view
 from tidemem.streams.kafka.cluster import Cluster, Offsets, as_input_error, open_cluster
 from tidemem.streams.kafka.connection import Connection
 from tidemem.streams.kafka.manifest import require_manifest
-from tidemem.streams.kafka.replica import read_view
 from tidemem.streams.kafka.sender import Sender, open_sender
 from tidemem.streams.kafka.status import STAGED
 from tidemem.streams.stage import Send, Topic
@@ -47,7 +47,7 @@ class RemoteRuntime:
         self.run(self._sender.deliver(self._sender.parcel_of_sends(sends)))
 
     def drain(self) -> None:
-        """A worker catches up with the changelog before each batch, so replicas need no wait."""
+        """A worker catches up with the shared log before each batch, so that needs no wait."""
         self.flush()
         self.run(self._until(self._is_drained))
 

@@ -9,11 +9,11 @@ from contextlib import asynccontextmanager
 from aiokafka import AIOKafkaProducer, ConsumerRecord, TopicPartition
 from aiokafka.partitioner import murmur2
 
-from tidemem.schemas.hashing import stable_hash
 from tidemem.schemas.tables import Write
 from tidemem.streams.kafka.cluster import Cluster, Offsets
 from tidemem.streams.kafka.codec import encode_send, encode_write
-from tidemem.streams.kafka.topics import CHANGELOG, OWNED, OWNED_MESSAGE_BYTES
+from tidemem.streams.kafka.homes import partition_of_record, partition_of_row
+from tidemem.streams.kafka.topics import CHANGELOG, OWNED, OWNED_MESSAGE_BYTES, PRIVATE
 from tidemem.streams.stage import Send
 
 Message = tuple[bytes | None, bytes | None]  # a key and a value
@@ -30,31 +30,36 @@ class Sender:
         self._cluster = cluster
         self._plain = plain  # for the public topics, which any client must be able to read
         self._packed = packed
-        self._owned = set(map(cluster.name, OWNED))
+        self._owned = set(map(cluster.name, PRIVATE))
 
     def parcel_of_sends(self, sends: Iterable[Send]) -> Parcel:
         parcel: Parcel = defaultdict(list)
-        keyless = random.getrandbits(31)
+        cluster, keyless = self._cluster, random.getrandbits(31)
         for sent in sends:
-            key, value = encode_send(sent)
+            (key, value), count = encode_send(sent), cluster.partition_counts[sent.topic]
             if sent.topic in OWNED:
-                draw = stable_hash(str(sent.key))
+                number = partition_of_record(sent.topic, str(sent.key), count)
             else:
                 # As Kafka's own producers choose.
-                draw = keyless if key is None else murmur2(key) & 0x7FFFFFFF
-            parcel[self._partition(sent.topic, draw)].append([(key, value)])
+                number = (keyless if key is None else murmur2(key) & 0x7FFFFFFF) % count
+            parcel[TopicPartition(cluster.name(sent.topic), number)].append([(key, value)])
         return parcel
 
     def parcel_of_writes(self, writes: Iterable[Write]) -> Parcel:
-        """An owner's writes stay together, so no crash or replica ever sees half of them."""
-        by_owner: dict[str, dict[bytes, bytes | None]] = defaultdict(dict)
+        """An owner's writes stay together, so no crash or standby ever sees half of them."""
+        name, count = self._cluster.name(CHANGELOG), self._cluster.partition_counts[CHANGELOG]
+        by_owner: dict[tuple[int, str], dict[bytes, bytes | None]] = defaultdict(dict)
         for write in writes:
             key, value = encode_write(write)
-            by_owner[write.key[0]][key] = value
+            by_owner[partition_of_row(write.table, write.key, count), write.key[0]][key] = value
         parcel: Parcel = defaultdict(list)
-        for owner, rows in by_owner.items():
-            parcel[self._partition(CHANGELOG, stable_hash(owner))].append(list(rows.items()))
+        for (number, _), rows in by_owner.items():
+            parcel[TopicPartition(name, number)].append(list(rows.items()))
         return parcel
+
+    async def send(self, tp: TopicPartition, key: bytes, value: bytes) -> None:
+        """One record of an internal topic. Those that are sent together share a batch."""
+        await self._packed.send_and_wait(tp.topic, value, key, partition=tp.partition)
 
     async def deliver(self, parcel: Parcel) -> Offsets:
         """Return, once every in-sync replica has it all, the offset after it in each partition."""
@@ -80,10 +85,6 @@ class Sender:
             stored = await (await producer.send_batch(batch, tp.topic, partition=tp.partition))
             end = stored.offset + batch.record_count()
         return end
-
-    def _partition(self, topic: str, draw: int) -> TopicPartition:
-        cluster = self._cluster
-        return TopicPartition(cluster.name(topic), draw % cluster.partition_counts[topic])
 
 
 @asynccontextmanager

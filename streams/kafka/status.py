@@ -12,7 +12,7 @@ from tidemem.streams.lag import Lag, memory_backlog, memory_staleness
 from tidemem.streams.stage import Topic
 from tidemem.streams.topology import TOPOLOGY
 
-STAGED = tuple(stage.source for stage in TOPOLOGY)
+STAGED = (*(stage.source for stage in TOPOLOGY), Topic.AMENDMENTS)
 
 
 class Status(Struct, frozen=True):

@@ -20,10 +20,10 @@ from tidemem.streams.kafka.cluster import WORKERS, Cluster, Offsets
 from tidemem.streams.kafka.fence import Producer, StaleEpochError, fence, open_producer
 from tidemem.streams.kafka.progress import Progress, parcel_of_progress, read_progress
 from tidemem.streams.kafka.sender import Parcel, cut
-from tidemem.streams.kafka.topics import OWNED, PROGRESS
+from tidemem.streams.kafka.topics import CHANGELOG, INTERNAL, LOGS, PROGRESS
 from tidemem.streams.stage import OUTPUTS, Topic
 
-_WRITTEN = (*OWNED, *OUTPUTS, PROGRESS)
+_WRITTEN = (*INTERNAL, CHANGELOG, *LOGS, *OUTPUTS, PROGRESS)
 # A dead letter may come twice anyway, and `status` counts them by their offsets.
 _FENCED = tuple(topic for topic in _WRITTEN if topic != Topic.DEAD_LETTERS)
 _RELEASE_SECONDS = 5.0
@@ -65,8 +65,8 @@ class Tenure:
         """Take the partitions over, and return where to read them from."""
         if self._partitions:
             await self._retrying(self._take_over)
-            self._has_begun = True
-            await self.save_progress()
+        self._has_begun = True
+        await self.save_progress()
         return dict(self._committed)
 
     def require(self) -> None:
@@ -95,6 +95,10 @@ class Tenure:
 
     async def commit(self, offsets: Offsets) -> None:
         await self._retrying(partial(self._commit_as, self._name, offsets))
+
+    async def confirm(self) -> None:
+        """Raise unless the group still has this worker."""
+        await self._commit_as(self._name, self._committed)
 
     async def finish(self, records: Sequence[ConsumerRecord], ends: Offsets) -> None:
         """Note that a batch is stored. Offsets that it passed over are markers, or were deleted."""
@@ -127,6 +131,11 @@ class Tenure:
             }
             await self._save({tp: row for tp, row in rows.items() if row != self._saved.get(tp)})
         return {tp: row.read_to for tp, row in rows.items()}
+
+    async def seal(self, checkpoints: TopicPartition, start: int) -> None:
+        """Make the checkpoint that begins there the one that workers start from."""
+        async with self._saving:
+            await self._save({checkpoints: Progress(start)})
 
     async def end(self) -> None:
         """Call it with no batch under way. If the broker is slow, the successor fences instead."""
@@ -188,7 +197,7 @@ class Tenure:
 
     async def _commit_as(self, name: str, offsets: Offsets) -> None:
         async with self._committing:
-            if self._is_over or not await self._commit(dict(offsets), name):
+            if self._is_over or (offsets and not await self._commit(dict(offsets), name)):
                 self._is_over = True
                 raise EvictedError
             self._committed |= offsets

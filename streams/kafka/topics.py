@@ -16,16 +16,21 @@ from tidemem.streams.stage import INPUTS, OUTPUTS, Topic
 CHANGELOG = "changelog"
 MANIFEST = "manifest"
 PROGRESS = "progress"
+SHARED = "shared"
+CHECKPOINTS = "checkpoints"
+CALLS, REPLIES = "calls", "replies"
 SPEND = "lm-spend"  # made by the first worker that has a budget
 PUBLIC = (*INPUTS, *OUTPUTS)
 INTERNAL = tuple(topic for topic in Topic if topic not in PUBLIC)
-OWNED = (*INTERNAL, CHANGELOG)  # an owner has the same partition number in all of these
-ALL = (MANIFEST, PROGRESS, *OWNED, *PUBLIC)
+OWNED = (*INTERNAL, CHANGELOG, CALLS, REPLIES)  # an owner has the same partition number in all
+LOGS = (SHARED, CHECKPOINTS)  # in one partition, which every worker reads
+PRIVATE = (*OWNED, *LOGS)
+ALL = (MANIFEST, PROGRESS, *PRIVATE, *PUBLIC)
 
 PUBLIC_MESSAGE_BYTES = 1_000_000
 OWNED_MESSAGE_BYTES = 8_000_000
 COMPACTION_SECONDS = 86_400  # until a replaced or deleted row is due for compaction
-TOMBSTONE_SECONDS = 86_400  # that a deletion is kept for replicas to see
+TOMBSTONE_SECONDS = 86_400  # that a deletion is kept for standbys and stopped workers to see
 PUBLIC_SECONDS = 7 * 86_400  # that an output is kept, and an input that has been read
 
 _SINGLE = (MANIFEST, PROGRESS, SPEND)  # compacted, in one partition
@@ -33,6 +38,7 @@ _SINGLE = (MANIFEST, PROGRESS, SPEND)  # compacted, in one partition
 _UNTIL_TRIMMED = {"retention.ms": str(1000 * 86_400 * 36_500), "retention.bytes": "-1"}
 # A broker deletes whole segments, and only closed ones.
 _HOURLY, _DAILY = {"segment.ms": str(1000 * 3600)}, {"segment.ms": str(1000 * 86_400)}
+_BRIEFLY = dict.fromkeys(("retention.ms", "segment.ms"), str(1000 * 600))
 _SET_ON_TOPIC = 1  # as the source of a setting
 _COMPACTION_LAG = "max.compaction.lag.ms"
 _NEVER = 2**63 - 1
@@ -92,8 +98,12 @@ async def keep_unread(cluster: Cluster) -> None:
 def _configs(topic: str) -> dict[str, str]:
     # The broker's clock dates a record, for validation, staleness and retention alike.
     configs = {"cleanup.policy": "delete", "message.timestamp.type": "LogAppendTime"}
-    if topic in INTERNAL:
+    if topic in (*INTERNAL, *LOGS):
         configs |= _UNTIL_TRIMMED | _HOURLY
+    if topic in (CALLS, REPLIES):
+        configs |= _BRIEFLY
+    if topic in (*LOGS, CALLS, REPLIES):
+        configs["segment.bytes"] = str(_CHANGELOG_SEGMENT_BYTES)
     if topic in INPUTS:
         configs |= _UNTIL_TRIMMED | _DAILY
     if topic in OUTPUTS:
@@ -106,7 +116,7 @@ def _configs(topic: str) -> dict[str, str]:
         configs["delete.retention.ms"] = str(1000 * TOMBSTONE_SECONDS)
     if topic in (PROGRESS, SPEND):
         configs |= {"segment.bytes": str(_SINGLE_SEGMENT_BYTES)} | _HOURLY
-    if topic in OWNED:
+    if topic in PRIVATE:
         configs["max.message.bytes"] = str(OWNED_MESSAGE_BYTES)
     return configs
 
@@ -120,7 +130,7 @@ async def _create(
         [
             NewTopic(
                 cluster.name(topic),
-                1 if topic in _SINGLE else partitions,
+                1 if topic in (*_SINGLE, *LOGS) else partitions,
                 replicas,
                 topic_configs=_configs(topic),
             )
@@ -178,7 +188,7 @@ def _faults(topic: str, found: Mapping[str, str], partitions: int) -> Iterator[s
     if policy != needed and topic != Topic.RECOMMENDATIONS:
         yield f"cleanup.policy={policy}, which would lose records; it needs {needed}"
     size = int(found["max.message.bytes"])
-    least = OWNED_MESSAGE_BYTES if topic in OWNED else PUBLIC_MESSAGE_BYTES * (topic in OUTPUTS)
+    least = OWNED_MESSAGE_BYTES if topic in PRIVATE else PUBLIC_MESSAGE_BYTES * (topic in OUTPUTS)
     if size < least:
         yield f"max.message.bytes={size}; it needs at least {least}"
     if topic in OWNED and int(found["partitions"]) != partitions:

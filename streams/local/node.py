@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -13,8 +13,9 @@ from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import ERASER, CatalogueItem, Event, Forgotten, Table, user_hash
 from tidemem.schemas.wire import Interaction, Item
 from tidemem.state.view import View
+from tidemem.streams.http.answering import Answering
 from tidemem.streams.http.metrics import Metrics
-from tidemem.streams.http.node import Changes, UnavailableError
+from tidemem.streams.http.node import Answer, Changes, Question, UnavailableError
 from tidemem.streams.lag import Lag
 from tidemem.streams.local.database import Database
 from tidemem.streams.local.journal import Journal
@@ -47,6 +48,7 @@ class LocalNode:
         self.metrics = Metrics(view, settings, tools.account, tools.lms)
         self.worker = tools.worker(self._shared, settings, self.metrics)
         self._stages = Stages(self.worker, self._shared, journal, self.metrics)
+        self._answering = Answering(self)
         self._scrubbed = -1  # the era
         self._has_scrubbed = asyncio.Condition()
 
@@ -88,7 +90,10 @@ class LocalNode:
     async def scrape(self) -> bytes:
         return self.metrics.scrape(self._journal.lag())
 
-    async def read(self, work: Callable[[], _T]) -> tuple[_T, bool]:
+    async def answer(self, question: Question) -> Answer:
+        return await self._answering.answer(question)
+
+    async def read(self, work: Callable[[], _T], users: Collection[str] = ()) -> tuple[_T, bool]:
         self._stages.read_at = time.monotonic()
         while True:
             with suppress(OvertakenError):
@@ -108,9 +113,9 @@ class LocalNode:
         erasure = await self._shared.run(lambda: erasure_of(user_id, view, until))
         if erasure is None:
             return None
-        if not (was_done := is_done(erasure, view)):
+        if not (was_done := is_done(erasure, view.forgotten.of(user_id))):
             await self._stages.send([Send(Topic.ERASURES, ERASER, erasure)])
-            await self._stages.until(lambda: is_done(erasure, view))
+            await self._stages.until(lambda: is_done(erasure, view.forgotten.of(user_id)))
         era = view.forgotten.era
         async with self._has_scrubbed:
             await self._has_scrubbed.wait_for(lambda: self._scrubbed >= era)

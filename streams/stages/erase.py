@@ -38,8 +38,7 @@ def erasure_of(user_id: str, view: View, until: float | None) -> Erasure | None:
     return Erasure(user_hash(user_id), max(times), user_id) if times else None
 
 
-def is_done(erasure: Erasure, view: View) -> bool:
-    marker = view.forgotten.rows.get((erasure.user_hash,))
+def is_done(erasure: Erasure, marker: Forgotten | None) -> bool:
     return marker is not None and marker.done and marker.until >= erasure.until
 
 

@@ -16,9 +16,9 @@ from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import Table
 from tidemem.state.view import View
+from tidemem.streams.kafka.changelog import read_view
 from tidemem.streams.kafka.cluster import Cluster
 from tidemem.streams.kafka.manifest import require_manifest
-from tidemem.streams.kafka.replica import read_view
 from tidemem.streams.kafka.status import read_status
 from tidemem.streams.local.database import FILE_NAME, open_database
 

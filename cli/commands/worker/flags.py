@@ -4,7 +4,7 @@ from argparse import SUPPRESS, ArgumentParser
 from pathlib import Path
 
 from tidemem.cli.flags import kafka, live
-from tidemem.cli.flags.values import number
+from tidemem.cli.flags.values import number, whole_from
 
 SUMMARY = "run the pipeline live on Kafka"
 
@@ -12,7 +12,9 @@ SUMMARY = "run the pipeline live on Kafka"
 def add_flags(command: ArgumentParser) -> None:
     kafka.broker(command)
     add = command.add_argument
-    add("--data-dir", metavar="DIR", type=Path, help="where to cache embeddings; safe to lose")
+    add(
+        "--data-dir", metavar="DIR", type=Path, help="where to keep tables and caches; safe to lose"
+    )
     live.node(command)
     kafka.new_topics(command)
     add(
@@ -33,5 +35,12 @@ def add_flags(command: ArgumentParser) -> None:
         type=number(6, 30),
         default=10.0,
         help="the silence after which a worker's partitions go to others (default: 10)",
+    )
+    add(
+        "--standbys",
+        metavar="N",
+        type=whole_from(0, 100),
+        default=1,
+        help="other workers that keep a copy of each partition, for a quick takeover (default: 1)",
     )
     add("--replay-terms", type=Path, help=SUPPRESS)

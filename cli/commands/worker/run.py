@@ -25,19 +25,15 @@ from tidemem.operators.lm.known_answers import check_models
 from tidemem.operators.notes.extractive import ExtractiveWriter
 from tidemem.replay.report.console import CONSOLE
 from tidemem.schemas.settings import Budget
-from tidemem.state.view import View
 from tidemem.streams.http.server import bind
 from tidemem.streams.http.site import serving_node
 from tidemem.streams.kafka.cluster import open_cluster
 from tidemem.streams.kafka.connection import Connection
 from tidemem.streams.kafka.deployment import join
 from tidemem.streams.kafka.manifest import holds_memory
-from tidemem.streams.kafka.node import KafkaNode
-from tidemem.streams.kafka.replica import open_replica
-from tidemem.streams.kafka.sender import open_sender
+from tidemem.streams.kafka.node import Terms, open_node
 from tidemem.streams.kafka.spend import open_ledger
 from tidemem.streams.kafka.topics import ensure_topics
-from tidemem.streams.shared_view import SharedView
 from tidemem.streams.tools import Tools
 
 log = logging.getLogger(__name__)
@@ -86,27 +82,16 @@ async def _work(
             *(connection.prefix, manifest.partitions, settings.method.name, encoder.name),
             *(settings.rules.name, _places(lms) or "none"),
         )
-        async with (
-            open_replica(
-                cluster, SharedView(View(manifest.dimension)), manifest.settings
-            ) as replica,
-            open_sender(cluster) as sender,
-            AsyncExitStack() as more,
-        ):
+        async with AsyncExitStack() as more:
             if lms.memory and account.budget != Budget():
                 ledger = open_ledger(cluster, arguments.replicas)
                 account.ledger = await more.enter_async_context(ledger)
             if lms.memory and not terms:
                 asked = (lms, [settings.method], settings, account, arguments.lm_scoring)
                 await begin_checking(lms, account, partial(check_models, *asked))
-            node = KafkaNode(
-                cluster,
-                replica,
-                sender,
-                settings,
-                tools,
-                linger_seconds=arguments.linger,
-                session_seconds=arguments.session_timeout,
+            how = Terms(arguments.linger, arguments.session_timeout, arguments.standbys)
+            node = await more.enter_async_context(
+                open_node(cluster, manifest, settings, tools, how)
             )
             async with serving_node(node, CONSOLE, listener, connection.config.http_token):
                 await node.run(stop)

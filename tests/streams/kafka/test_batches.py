@@ -128,8 +128,9 @@ def test_an_owners_partition_never_changes():
     sender = Sender(
         SimpleNamespace(name=str, partition_counts={"changelog": 1000}), plain=None, packed=None
     )
-    (tp,) = sender.parcel_of_writes([Write(Table.NOTES, ("user:ann", "n"), None)])
-    assert tp.partition == 506
+    keys = {Table.NOTES: ("user:ann", "n"), Table.EVENTS: ("ann", "e")}
+    (tp,) = sender.parcel_of_writes([Write(table, key, None) for table, key in keys.items()])
+    assert tp.partition == 361
 
 
 def test_a_few_large_records_are_a_batch_that_is_not_worth_waiting_on():

@@ -1,0 +1,42 @@
+"""What a partition's owner can be asked."""
+
+from msgspec import Struct
+
+from tidemem.schemas.tables import Table
+from tidemem.streams.http.node import Question
+
+
+class ForUser(Struct, frozen=True, tag=True):
+    """Answered with an `Answer`."""
+
+    question: Question
+
+
+class ToForget(Struct, frozen=True, tag=True):
+    """Answered with the `Erasure` that would forget the user, and their marker."""
+
+    user_id: str
+    until: float | None
+
+
+class Naming(Struct, frozen=True, tag=True):
+    """The events, lineage and edits that name a user. This and the next two give rows."""
+
+    user_hash: str
+
+
+class Citing(Struct, frozen=True, tag=True):
+    """The edits that read one of the notes, or the notes that link to one."""
+
+    table: Table
+    note_ids: frozenset[str]
+
+
+class OfOwners(Struct, frozen=True, tag=True):
+    table: Table
+    owners: list[str]
+    only_aversions: bool = False
+
+
+ForRows = Naming | Citing | OfOwners
+Asked = ForUser | ToForget | ForRows

@@ -1,0 +1,104 @@
+"""Running one batch of a stage on the view, with its users loaded."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from aiokafka import ConsumerRecord
+
+from tidemem.schemas.messages import Envelope
+from tidemem.schemas.tables import Event, Row, Table, Write
+from tidemem.streams.http.metrics import Metrics
+from tidemem.streams.kafka.cluster import Cluster
+from tidemem.streams.kafka.codec import decode_record, encode_send
+from tidemem.streams.kafka.erasing import AMEND, view_of, with_amendments
+from tidemem.streams.kafka.homes import user_of_record
+from tidemem.streams.kafka.sender import Parcel, Sender, size_of
+from tidemem.streams.kafka.shared_log import SharedLog
+from tidemem.streams.kafka.topics import PUBLIC_MESSAGE_BYTES
+from tidemem.streams.kafka.updates import updates_for
+from tidemem.streams.stage import Effects, Send, Stage, Topic, Worker
+from tidemem.streams.stages.validate import dead_letter
+from tidemem.streams.topology import STAGE_OF
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    outputs: Parcel = field(default_factory=dict)
+    writes: Sequence[Write] = ()
+    changelog: Parcel = field(default_factory=dict)  # those writes
+
+
+class Batches:
+    def __init__(
+        self, worker: Worker, cluster: Cluster, log: SharedLog, sender: Sender, metrics: Metrics
+    ) -> None:
+        self._worker, self._cluster, self._log = worker, cluster, log
+        self._sender, self._metrics, self._view = sender, metrics, log.view
+
+    def validate(self, stage: Stage, records: Sequence[ConsumerRecord]) -> Outcome:
+        """It is brief and reads no table, so it needs no turn with the view."""
+        batch = [decode_record(record, Envelope) for record in records]
+        return self._outcome(batch, stage.run(batch, self._worker))
+
+    def run(self, stage: Stage, records: Sequence[ConsumerRecord]) -> Outcome:
+        batch, view = [decode_record(record, stage.record) for record in records], self._view
+        owners = {record.key.decode() for record in records}
+        users = [user for owner in owners if (user := user_of_record(stage.source, owner))]
+        with view.holding(users):
+            effects = stage.run(batch, self._worker)
+            if stage is not AMEND:
+                stage.check_ownership(owners, effects.writes)
+            # An empty view has no item to offer until this batch is stored.
+            included = stage.includes if len(view.catalogue) else None
+            updates = self._updates(effects.writes)
+            if included:
+                batch = [sent.record for sent in effects.sends if sent.topic == included]
+                effects.sends = [sent for sent in effects.sends if sent.topic != included]
+                effects.sends += self._run_included(STAGE_OF[included], batch)
+            outcome = self._outcome(batch, effects)
+        outcome.outputs.update(updates)
+        return outcome
+
+    def erase(self, stage: Stage, records: Sequence[ConsumerRecord], rows: list[Row]) -> Outcome:
+        """On the rows that were gathered from their owners."""
+        batch = [decode_record(record, stage.record) for record in records]
+        effects = stage.run(batch, replace(self._worker, view=view_of(rows, self._view)))
+        return self._outcome(batch, with_amendments(effects, self._view.forgotten.era))
+
+    def _updates(self, writes: Sequence[Write]) -> Parcel:
+        """A rival version of an event has none: the item rows keep the one that they counted."""
+        view, of_events = self._view, [write for write in writes if write.table == Table.EVENTS]
+        new = [w.row for w in of_events if isinstance(w.row, Event) and w.key not in view.events]
+        if new:
+            return self._log.parcel_of_updates([updates_for(new, view)])
+        erased: dict[str, dict[str, Event]] = {}
+        for write in of_events:
+            if write.row is None and (event := view.events.get(write.key)):
+                erased.setdefault(event.user_id, {})[event.event_id] = event
+        retractions = (
+            updates_for(list(own.values()), view, erased=True) for own in erased.values()
+        )
+        return self._log.parcel_of_updates(retractions) if erased else {}
+
+    def _outcome(self, batch: Sequence[object], effects: Effects) -> Outcome:
+        sends, sender = [self._deliverable(sent) for sent in effects.sends], self._sender
+        self._metrics.observe_sends(batch, sends)
+        changelog = sender.parcel_of_writes(effects.writes)
+        if strays := {tp.partition for tp in changelog} - self._view.owned:
+            raise RuntimeError(f"a batch wrote to partition {min(strays)}, which is another's")
+        return Outcome(sender.parcel_of_sends(sends), effects.writes, changelog)
+
+    def _run_included(self, stage: Stage, records: Sequence[object]) -> Iterator[Send]:
+        for first in range(0, len(records), stage.batch):
+            if first:
+                self._log.shared.give_way()
+            yield from stage.run(records[first : first + stage.batch], self._worker).sends
+
+    def _deliverable(self, sent: Send) -> Send:
+        if sent.topic == Topic.RECOMMENDATIONS:
+            key, value = encode_send(sent)
+            if size_of([(key, value)]) > 0.99 * PUBLIC_MESSAGE_BYTES:
+                cause = "the answer is too large for a Kafka message; ask for a smaller k"
+                unsent = Envelope(value, key, partition=-1, offset=-1)
+                return dead_letter(unsent, self._cluster.name(sent.topic), cause)
+        return sent

@@ -1,0 +1,170 @@
+"""Asking a partition's owner, through the broker: workers need no address for each other.
+
+A call only reads, so the caller repeats it until someone answers, as during a rebalance.
+"""
+
+import asyncio
+import logging
+import math
+import random
+import secrets
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import msgspec
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from msgspec import Struct
+
+from tidemem.schemas.errors import InputError
+from tidemem.streams.http.node import UnavailableError
+from tidemem.streams.kafka.cluster import Cluster
+from tidemem.streams.kafka.codec import decode_record
+from tidemem.streams.kafka.connection import BROKER_ERRORS
+from tidemem.streams.kafka.sender import Sender
+from tidemem.streams.kafka.tenure import EvictedError
+from tidemem.streams.kafka.topics import CALLS, REPLIES
+
+_REPEAT_SECONDS = 0.5
+_SEND_SECONDS = 2.0
+_PART_BYTES = 4_000_000
+
+_T = TypeVar("_T")
+Handle = Callable[[int, bytes], Awaitable[object]]  # of a partition, and what is asked there
+
+log = logging.getLogger(__name__)
+
+
+class _Call(Struct, frozen=True):
+    reply_to: int
+    asked: bytes
+
+
+class _Reply(Struct, frozen=True):
+    """With no parts, it says that the owner is still at work."""
+
+    attempt: int = 0
+    part: int = 0
+    parts: int = 0
+    body: bytes = b""
+    failure: str | None = None
+
+
+@dataclass(slots=True)
+class _Awaited:
+    answer: asyncio.Future[bytes]
+    heard_at: float = field(default_factory=time.monotonic)
+    parts: dict[int, dict[int, bytes]] = field(default_factory=dict)  # by attempt
+
+
+class Caller:
+    def __init__(self, cluster: Cluster, sender: Sender, replies: TopicPartition) -> None:
+        self._cluster, self._sender, self._replies = cluster, sender, replies
+        self._awaited: dict[bytes, _Awaited] = {}
+
+    async def call(
+        self, partition: int, asked: object, answer: type[_T], patience: float = math.inf
+    ) -> _T:
+        """`patience` is how long no owner may be heard from. It raises if the broker is down."""
+        tp, key = TopicPartition(self._cluster.name(CALLS), partition), secrets.token_bytes(12)
+        value = msgspec.msgpack.encode(
+            _Call(self._replies.partition, msgspec.msgpack.encode(asked))
+        )
+        self._awaited[key] = awaited = _Awaited(asyncio.get_running_loop().create_future())
+        try:
+            while not awaited.answer.done():
+                if time.monotonic() - awaited.heard_at > patience:
+                    raise UnavailableError(f"no worker has taken up partition {partition} yet")
+                async with asyncio.timeout(_SEND_SECONDS):
+                    await self._sender.send(tp, key, value)
+                await asyncio.wait([awaited.answer], timeout=_REPEAT_SECONDS)
+            return msgspec.msgpack.decode(awaited.answer.result(), type=answer)
+        finally:
+            del self._awaited[key]
+
+    async def listen(self, consumer: AIOKafkaConsumer) -> None:
+        while True:
+            for record in (await consumer.getmany(timeout_ms=1000)).get(self._replies, ()):
+                if (awaited := self._awaited.get(record.key)) and not awaited.answer.done():
+                    _take(decode_record(record, _Reply), awaited)
+
+
+def _take(reply: _Reply, awaited: _Awaited) -> None:
+    awaited.heard_at = time.monotonic()
+    if reply.failure:
+        awaited.answer.set_exception(UnavailableError(reply.failure))
+    elif reply.parts:
+        parts = awaited.parts.setdefault(reply.attempt, {})
+        parts[reply.part] = reply.body
+        if len(parts) == reply.parts:
+            awaited.answer.set_result(b"".join(parts[at] for at in range(reply.parts)))
+
+
+@asynccontextmanager
+async def open_caller(cluster: Cluster, sender: Sender) -> AsyncIterator[Caller]:
+    replies = random.choice(cluster.partitions(REPLIES))
+    async with cluster.connection.consumer(auto_offset_reset="latest") as consumer:
+        consumer.assign([replies])
+        await consumer.position(replies)
+        listening = asyncio.create_task(
+            (caller := Caller(cluster, sender, replies)).listen(consumer)
+        )
+        try:
+            yield caller
+        finally:
+            listening.cancel()
+            with suppress(asyncio.CancelledError):
+                await listening
+
+
+class Answerer:
+    def __init__(self, cluster: Cluster, sender: Sender, consumer: AIOKafkaConsumer) -> None:
+        self._cluster, self._sender, self._consumer = cluster, sender, consumer
+        self._in_hand: set[bytes] = set()
+
+    def answer_for(self, partitions: Collection[int]) -> None:
+        name = self._cluster.name(CALLS)
+        self._consumer.assign([TopicPartition(name, number) for number in partitions])
+
+    async def run(self, handle: Handle) -> None:
+        """Until cancelled."""
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                if not self._consumer.assignment():
+                    await asyncio.sleep(0.05)
+                    continue
+                for tp, records in (await self._consumer.getmany(timeout_ms=100)).items():
+                    for record in records:
+                        call = decode_record(record, _Call)
+                        tasks.create_task(self._answer(handle, tp.partition, record.key, call))
+
+    async def _answer(self, handle: Handle, partition: int, key: bytes, call: _Call) -> None:
+        if key in self._in_hand:
+            return await self._reply(key, call, [_Reply()])
+        self._in_hand.add(key)
+        try:
+            await self._reply(key, call, await self._replies(handle, partition, call))
+        finally:
+            self._in_hand.discard(key)
+
+    async def _replies(self, handle: Handle, partition: int, call: _Call) -> list[_Reply]:
+        try:
+            body = msgspec.msgpack.encode(await handle(partition, call.asked))
+        except (EvictedError, *BROKER_ERRORS):  # it will be asked again
+            return []
+        except (InputError, UnavailableError) as error:
+            return [_Reply(failure=str(error))]
+        except Exception:
+            log.exception("A call to partition %d failed", partition)
+            return [_Reply(failure=f"the owner of partition {partition} failed; see its log")]
+        attempt, starts = random.getrandbits(31), range(0, len(body), _PART_BYTES)
+        parts = (body[start : start + _PART_BYTES] for start in starts)
+        return [_Reply(attempt, at, len(starts), part) for at, part in enumerate(parts)]
+
+    async def _reply(self, key: bytes, call: _Call, replies: list[_Reply]) -> None:
+        tp = TopicPartition(self._cluster.name(REPLIES), call.reply_to)
+        with suppress(*BROKER_ERRORS):
+            for reply in replies:
+                await self._sender.send(tp, key, msgspec.msgpack.encode(reply))

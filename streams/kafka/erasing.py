@@ -1,0 +1,143 @@
+"""An erasure over partitions: gather what it reads from the owners, and send them its changes."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+from msgspec import Struct
+
+from tidemem.operators.erasure.trace import users_of
+from tidemem.operators.notes.reviews import reviews_note_id
+from tidemem.schemas.tables import (
+    Forgotten,
+    Key,
+    NoteKind,
+    Row,
+    Table,
+    is_user,
+    item_owner,
+    user_hash,
+    user_owner,
+)
+from tidemem.state.view import View
+from tidemem.streams.kafka.asked import Citing, ForRows, Naming, OfOwners
+from tidemem.streams.kafka.codec import Pair, decode_key, decode_pair, encode_write, key_prefix
+from tidemem.streams.kafka.homes import partition_of_row
+from tidemem.streams.kafka.tables import Store
+from tidemem.streams.stage import Effects, Send, Stage, Topic, Worker
+
+_OWNERS_AT_ONCE = 5000
+_TABLES = (Table.EVENTS, Table.NOTES, Table.LINEAGE, Table.EDITS)
+
+Ask = Callable[[int, ForRows], Awaitable[list[Pair]]]
+
+
+class Amendment(Struct, frozen=True):
+    era: int
+    writes: list[Pair]
+
+
+def amend(batch: Sequence[Amendment], worker: Worker) -> Effects:
+    """Store what an erasure changes. One that comes again after its erasure changes nothing."""
+    current = (amendment for amendment in batch if amendment.era == worker.view.forgotten.era)
+    return Effects(writes=[decode_pair(*pair) for each in current for pair in each.writes])
+
+
+AMEND = Stage(Topic.AMENDMENTS, Amendment, amend, _TABLES, batch=64)
+
+
+def with_amendments(effects: Effects, era: int) -> Effects:
+    """The `erase` stage's effects, with each owner's rows sent there."""
+    by_owner: defaultdict[str, list[Pair]] = defaultdict(list)
+    for write in effects.writes:
+        if write.table != Table.FORGOTTEN:
+            owner = user_owner(write.key[0]) if write.table == Table.EVENTS else write.key[0]
+            by_owner[owner].append(encode_write(write))
+    sends = [Send(AMEND.source, owner, Amendment(era, own)) for owner, own in by_owner.items()]
+    markers = [write for write in effects.writes if write.table == Table.FORGOTTEN]
+    return Effects(sends + effects.sends, markers)
+
+
+async def gather(marker: Forgotten, ask: Ask, partitions: int) -> list[Row]:
+    """Every row that a step of the erasure may read or change."""
+    found: dict[tuple[Table, Key], Any] = {}
+
+    async def add(calls: Iterable[tuple[int, ForRows]]) -> None:
+        for pairs in await asyncio.gather(*(ask(*call) for call in calls)):
+            found.update(((w.table, w.key), w.row) for w in (decode_pair(*p) for p in pairs))
+
+    async def everywhere(asked: ForRows) -> None:
+        await add((number, asked) for number in range(partitions))
+
+    async def of_owners(table: Table, owners: Iterable[str], only_aversions: bool = False) -> None:
+        homes = defaultdict(list)
+        for owner in set(owners):
+            homes[partition_of_row(table, (owner,), partitions)].append(owner)
+        await add(
+            (number, OfOwners(table, own[at : at + _OWNERS_AT_ONCE], only_aversions))
+            for number, own in homes.items()
+            for at in range(0, len(own), _OWNERS_AT_ONCE)
+        )
+
+    def rows(table: Table) -> list[Any]:
+        return [row for place, row in found.items() if place[0] == table]
+
+    await everywhere(Naming(marker.user_hash))
+    asked: set[str] = set()
+    while reworded := {edit.note_id for edit in rows(Table.EDITS) if edit.rewords} - asked:
+        asked |= reworded
+        await everywhere(Citing(Table.EDITS, frozenset(reworded)))
+    owners = {row.owner for row in rows(Table.LINEAGE) + rows(Table.EDITS)}
+    owners |= {
+        o for e in rows(Table.EVENTS) for o in (user_owner(e.user_id), item_owner(e.item_id))
+    }
+    fed = {row.note_id for row in rows(Table.LINEAGE) + rows(Table.EDITS)}
+    await of_owners(Table.LINEAGE, owners)
+    await of_owners(Table.NOTES, owners)
+    fed |= {n.id for n in rows(Table.NOTES) if is_user(n.owner) or n.id == reviews_note_id(n.owner)}
+
+    # A note is formed anew from its other users' events, and what they had before each.
+    others = {row.user_id for row in rows(Table.LINEAGE)}
+    await of_owners(Table.EVENTS, others)
+    await of_owners(Table.LINEAGE, map(user_owner, others))
+    known = {note.owner for note in rows(Table.NOTES)}
+    if fed:
+        await everywhere(Citing(Table.NOTES, frozenset(fed)))
+    await of_owners(Table.NOTES, {note.owner for note in rows(Table.NOTES)} - known)
+    await of_owners(Table.NOTES, map(user_owner, others), only_aversions=True)
+    return list(found.values())
+
+
+def view_of(rows: Iterable[Row], beside: View) -> View:
+    view = View(beside.catalogue.dimension, beside.catalogue)
+    view.forgotten = beside.forgotten
+    for row in rows:
+        view.put(row)
+    return view
+
+
+def rows_for(asked: ForRows, store: Store, partition: int) -> Iterator[Pair]:
+    """The owner's side of `gather`."""
+
+    def where(table: Table, holds: Callable[[Any], bool], *owner: str) -> Iterator[Pair]:
+        pairs = store.scan(partition, key_prefix(table, *owner))
+        return (pair for pair in pairs if holds(decode_pair(*pair).row))
+
+    match asked:
+        case Naming(hashed):
+            is_them = lru_cache(1 << 16)(lambda user_id: user_hash(user_id) == hashed)
+            for table in (Table.EVENTS, Table.LINEAGE):
+                pairs = store.scan(partition, key_prefix(table))
+                yield from (pair for pair in pairs if is_them(decode_key(pair[0])[-2]))
+            yield from where(Table.EDITS, lambda edit: any(map(is_them, users_of(edit))))
+        case Citing(Table.EDITS, ids):
+            yield from where(Table.EDITS, lambda edit: not ids.isdisjoint(edit.read))
+        case Citing(_, ids):
+            yield from where(Table.NOTES, lambda note: any(k.note_id in ids for k in note.links))
+        case OfOwners(table, owners, only_aversions):
+            for owner in owners:
+                yield from where(
+                    table, lambda row: not only_aversions or row.kind == NoteKind.AVERSION, owner
+                )

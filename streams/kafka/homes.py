@@ -1,0 +1,31 @@
+"""Where a row or an internal record belongs. All of one user's are in the same partition."""
+
+from tidemem.schemas.hashing import stable_hash
+from tidemem.schemas.tables import ERASER, Key, Table, is_user, owner_id
+from tidemem.streams.stage import Topic
+
+_BY_OWNER = (Table.NOTES, Table.LINEAGE, Table.EDITS, Topic.MEMORY_JOBS, Topic.AMENDMENTS)
+_BY_USER = (Topic.INTERACTIONS_BY_USER, Topic.QUERIES, Topic.RERANKS, Topic.REFLECTIONS)
+
+
+def partition_of_id(id_: str, partitions: int) -> int:
+    return stable_hash(id_) % partitions
+
+
+def partition_of_row(table: Table, key: Key, partitions: int) -> int:
+    return partition_of_record(table, ERASER if table == Table.FORGOTTEN else key[0], partitions)
+
+
+def partition_of_record(topic: str, key: str, partitions: int) -> int:
+    return partition_of_id(owner_id(key) if topic in _BY_OWNER else key, partitions)
+
+
+def user_of_row(table: Table, key: Key) -> str | None:
+    return key[0] if table == Table.EVENTS else user_of_record(table, key[0])
+
+
+def user_of_record(topic: str, key: str) -> str | None:
+    """The user whose state it is run on."""
+    if topic in _BY_OWNER:
+        return owner_id(key) if is_user(key) else None
+    return key if topic in _BY_USER else None

@@ -1,0 +1,45 @@
+"""One user's live memory, read from the broker with no worker."""
+
+import asyncio
+from collections.abc import Callable
+
+from tidemem.schemas.tables import Table, user_owner
+from tidemem.state.view import View
+from tidemem.streams.kafka.cluster import Cluster
+from tidemem.streams.kafka.codec import encode_key, key_prefix
+from tidemem.streams.kafka.homes import partition_of_id
+from tidemem.streams.kafka.manifest import Manifest
+from tidemem.streams.kafka.partial_view import PartialView
+from tidemem.streams.kafka.shared_log import open_shared_log
+from tidemem.streams.kafka.topics import CHANGELOG
+
+
+class _Rows(dict[bytes, bytes | None]):
+    def get_row(self, partition: int, table: Table, *key: str) -> bytes | None:
+        return self.get(encode_key(table, key))
+
+    def values_of(self, partition: int, table: Table, owner: str) -> list[bytes]:
+        prefix = key_prefix(table, owner)
+        return [value for key, value in self.items() if value and key.startswith(prefix)]
+
+
+async def read_user(
+    cluster: Cluster, manifest: Manifest, user_id: str, advance: Callable[[int], None]
+) -> View:
+    """The shared state, and the user's rows from their partition of the changelog."""
+    home, rows = partition_of_id(user_id, manifest.partitions), _Rows()
+    theirs = (key_prefix(Table.EVENTS, user_id), key_prefix(Table.NOTES, user_owner(user_id)))
+    spans = {tp: span for tp, span in (await cluster.spans(CHANGELOG)).items() if tp[1] == home}
+    async for record in cluster.read(spans):
+        if record.key.startswith(theirs):
+            rows[record.key] = record.value
+        advance(1)
+    view = PartialView(manifest.dimension, manifest.settings, manifest.partitions, rows)
+    async with open_shared_log(cluster, view) as log:
+        tasks = [asyncio.create_task(work) for work in (log.follow(), log.catch_up())]
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in tasks:
+            task.cancel()
+        done.pop().result()
+        await log.shared.run(lambda: view.hold([user_id]))
+    return view

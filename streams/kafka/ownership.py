@@ -1,0 +1,161 @@
+"""A worker's own partitions: storing their rows, and keeping the shared log's copies current."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+
+from tidemem.schemas.tables import EXTRACTIVE, Note, NoteKind, Row, Table, Write
+from tidemem.streams.kafka.checkpoints import Place
+from tidemem.streams.kafka.cluster import Offsets
+from tidemem.streams.kafka.codec import decode_row, key_prefix
+from tidemem.streams.kafka.homes import partition_of_row
+from tidemem.streams.kafka.partial_view import is_shared
+from tidemem.streams.kafka.sender import Parcel
+from tidemem.streams.kafka.shared_log import SharedLog
+from tidemem.streams.kafka.tables import Store
+from tidemem.streams.kafka.tenure import EvictedError, Tenure
+
+_COPIES_A_SECOND = 500  # over all workers, of the notes that events change
+_SHARE_SECONDS = 1.0
+
+
+class Ownership:
+    def __init__(self, store: Store, log: SharedLog) -> None:
+        self.tenure: Tenure | None = None  # while its partitions are being served
+        self.on_stored: Callable[[Iterable[Write]], Iterable[Write]] = iter
+        self.unshared: dict[Place, Write] = {}  # the longest waiting first
+        self._store, self._log, self._view = store, log, log.view
+        self._ends: dict[int, int] = {}  # of each partition's changelog, as written to the disk
+        self._under_way: dict[object, dict[int, int]] = {}  # those ends, as each write began
+        self._sharing, self._allowance, self._earned_at = asyncio.Lock(), 0.0, 0.0
+
+    def serves(self, partition: int) -> bool:
+        return self.tenure is not None and partition in self._view.owned
+
+    async def take_up(self, tenure: Tenure, partitions: Collection[int]) -> None:
+        """Once their tables are recovered. An earlier owner may have left copies behind them."""
+        self._store.writing = frozenset(partitions)
+        ahead = await self._log.shared.run(partial(self._take_up, set(partitions)))
+        self.unshared = {}
+        await self._share(tenure, ahead)
+        tenure.require()
+        self.tenure = tenure
+
+    async def give_up(self, tenure: Tenure) -> None:
+        """Call it with no batch under way."""
+        self.tenure = None
+        async with self._sharing:
+            await tenure.end()
+        self._store.writing = frozenset()
+
+    async def store(
+        self, tenure: Tenure, writes: Sequence[Write], parcel: Parcel, *, urgent: bool
+    ) -> None:
+        """The changelog first, so that the disk and the view hold only what the broker has."""
+        if not writes:
+            return
+        self._under_way[ticket := object()] = dict(self._ends)
+        ends = await tenure.deliver(parcel)
+        shared = await self._log.shared.run(partial(self._keep, writes, parcel, ends, ticket))
+        if shared:
+            await self._share(tenure, shared, urgent=urgent)
+
+    async def share_the_rest(self) -> None:
+        """Until cancelled."""
+        while True:
+            await asyncio.sleep(_SHARE_SECONDS)
+            with suppress(EvictedError):
+                if self.tenure and self.unshared:
+                    await self._share(self.tenure, ())
+
+    def _keep(
+        self, writes: Sequence[Write], parcel: Parcel, ends: Offsets, ticket: object
+    ) -> list[Write]:
+        del self._under_way[ticket]
+        for tp, groups in parcel.items():
+            number = tp.partition
+            self._ends[number] = max(self._ends[number], ends[tp])
+            # Another stage's rows may lie before these in the changelog, and not be here yet.
+            whole_to = min(own[number] for own in (self._ends, *self._under_way.values()))
+            self._store.write(number, itertools.chain.from_iterable(groups), whole_to)
+        self._view.apply_stored(self.on_stored(writes))
+        shared = [
+            write for write in writes if is_shared(write.table, write.key, self._view.settings)
+        ]
+        self._log.ahead.update((write.table, write.key) for write in shared)
+        return shared
+
+    async def _share(self, tenure: Tenure, writes: Iterable[Write], urgent: bool = False) -> None:
+        async with self._sharing:
+            due: dict[Place, Write] = {}
+            for write in writes:
+                place = (write.table, write.key)
+                if _can_wait(write.row) and not urgent and place not in due:
+                    self.unshared[place] = write
+                else:
+                    self.unshared.pop(place, None)
+                    due[place] = write
+            for place in list(itertools.islice(self.unshared, self._earned())):
+                due[place] = self.unshared.pop(place)
+                self._allowance -= 1
+            await tenure.deliver(self._log.parcel_of_copies(due.values()))
+
+    def _earned(self) -> int:
+        rate = _COPIES_A_SECOND * len(self._view.owned) / self._view.partitions
+        now = time.monotonic()
+        self._allowance = min(self._allowance + rate * (now - self._earned_at), 2 * rate)
+        self._earned_at = now
+        return int(self._allowance)
+
+    def _take_up(self, partitions: set[int]) -> list[Write]:
+        """Return the rows that the log has no current copy of."""
+        view, store, log = self._view, self._store, self._log
+        if changed := (view.owned ^ partitions) | (store.recovered & partitions):
+            view.owned -= changed
+            undone = {place for place in log.ahead if self._home(place) in changed}
+            log.ahead -= undone
+            view.apply(Write(*place, log.followed.copies.get(place)) for place in undone)
+            view.reload()
+        for partition in partitions - view.owned:
+            store.recovered.discard(partition)
+            differing = list(self._differences(partition))
+            view.apply(w for w in differing if is_shared(w.table, w.key, view.settings))
+            log.ahead.update((write.table, write.key) for write in differing)
+            view.owned.add(partition)
+        self._under_way, self._ends = {}, {number: store.end_of(number) for number in partitions}
+        for number, end in self._ends.items():
+            store.write(number, (), end)
+        ahead = [
+            Write(*p, view.row(*p) if is_shared(*p, view.settings) else None) for p in log.ahead
+        ]
+        log.ahead = {place for place in log.ahead if is_shared(*place, view.settings)}
+        return ahead
+
+    def _differences(self, partition: int) -> Iterator[Write]:
+        """What would make the log's copies equal to the table's rows."""
+        settings, copies = self._view.settings, self._log.followed.copies
+        left = {place for place in copies if self._home(place) == partition}
+        kinds = [
+            (table, key_prefix(table)) for table in (Table.ITEMS, Table.WEIGHTS, Table.FORGOTTEN)
+        ]
+        for owner in ("item:", "community:", "user:"):
+            if is_shared(Table.NOTES, (owner,), settings):
+                kinds.append((Table.NOTES, key_prefix(Table.NOTES, begins=owner)))
+        for table, prefix in kinds:
+            for _, value in self._store.scan(partition, prefix):
+                row = decode_row(table, value)
+                left.discard(place := (table, row.key))
+                if copies.get(place) != row:
+                    yield Write(*place, row)
+        yield from (Write(*place, None) for place in left)
+
+    def _home(self, place: Place) -> int:
+        return partition_of_row(*place, self._view.partitions)
+
+
+def _can_wait(row: Row | None) -> bool:
+    """Nearly every event changes such a note a little."""
+    return isinstance(row, Note) and row.writer == EXTRACTIVE and row.kind != NoteKind.ABOUT

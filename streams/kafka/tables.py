@@ -1,0 +1,149 @@
+"""The tables, as one partitioned Faust table on RocksDB. A key begins with its table's name.
+
+They share a changelog so that an owner's notes and lineage are stored in one Kafka batch. Faust
+assigns, recovers and keeps standbys. Writing is ours: Faust writes a row at a time, to the disk
+first, and a crash would leave the disk with rows that the changelog never got.
+"""
+
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+import faust
+import rocksdict
+from aiokafka import ConsumerRecord
+from faust.stores import rocksdb
+from faust.types import TP
+
+from tidemem.schemas.errors import InputError
+from tidemem.schemas.tables import Table
+from tidemem.streams.kafka.codec import encode_key, key_prefix
+from tidemem.streams.kafka.tenure import EvictedError
+
+_MEMORY_BYTES = 4 * 2**20  # for each partition's write buffers, and for its cache
+_BLOOM_BITS = 10
+_OPEN_FILES = 128
+
+
+class Fetched(NamedTuple):
+    """All that one partition of the changelog holds at some offsets."""
+
+    offsets: range
+    records: Sequence[ConsumerRecord]
+
+
+class Store(rocksdb.Store):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.rocksdb_options = _Options()
+        self.writing: frozenset[int] = frozenset()  # partitions that no longer follow the changelog
+        self.recovered: set[int] = set()  # those in which the changelog has changed a row
+        self.failure: Exception | None = None  # Faust's recovery only logs one
+
+    def holds(self, partition: int) -> bool:
+        return partition in self._dbs
+
+    def end_of(self, partition: int) -> int:
+        """The offset of the changelog that the partition has it all up to."""
+        return int(self._db(partition).get(self.offset_key) or -1) + 1
+
+    def get_row(self, partition: int, table: Table, *key: str) -> bytes | None:
+        found: bytes | None = self._db(partition).get(encode_key(table, key))
+        return found
+
+    def scan(self, partition: int, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        rows = self._db(partition).items(from_key=prefix)
+        return takewhile(lambda row: row[0].startswith(prefix), rows)
+
+    def values_of(self, partition: int, table: Table, owner: str) -> list[bytes]:
+        return [value for _, value in self.scan(partition, key_prefix(table, owner))]
+
+    def write(self, partition: int, messages: Iterable[Any], end: int) -> None:
+        """The rows and their offset are written together, or not at all."""
+        batch = rocksdict.WriteBatch(raw_mode=True)
+        for key, value in messages:
+            if value is None:
+                batch.delete(key)
+            else:
+                batch.put(key, value)
+        batch.put(self.offset_key, b"%d" % (end - 1))
+        db = self._db(partition)
+        try:
+            db.write(batch)
+        except Exception as error:  # rocksdict has no type of its own
+            raise InputError(f"cannot write to {self.path}: {error}. Check its disk.") from None
+
+    def compact(self) -> None:
+        """Leave no deleted or replaced row in any file."""
+        every_level = rocksdict.CompactOptions()
+        every_level.set_bottommost_level_compaction(rocksdict.BottommostLevelCompaction.force())
+        for partition, db in list(self._dbs.items()):
+            try:
+                db.flush()
+                db.compact_range(None, None, every_level)
+                # The list of files quotes their first and last keys, until it is written anew.
+                db.put(b"", b"")
+                db.flush()
+            except Exception:
+                if self.holds(partition):
+                    raise
+
+    def apply_changelog_batch(
+        self, batch: Iterable[Any], to_key: Callable[[Any], Any], to_value: Callable[[Any], Any]
+    ) -> None:
+        for message in (event.message for event in batch):
+            try:
+                with suppress(EvictedError):
+                    if message.partition not in self.writing:
+                        self._recover(message.partition, message.value)
+            except Exception as error:
+                self.failure = error
+
+    async def on_rebalance(
+        self, assigned: set[TP], revoked: set[TP], newly_assigned: set[TP], generation_id: int = 0
+    ) -> None:
+        """Only assigned partitions stay on the disk: the others would miss erasures."""
+        await super().on_rebalance(assigned, revoked, newly_assigned, generation_id)
+        changelog = self.table.changelog_topic.get_topic_name()
+        kept = {self.partition_path(tp.partition) for tp in assigned if tp.topic == changelog}
+        for path in set(self.path.glob("*.db")) - kept:
+            shutil.rmtree(path)
+
+    def _recover(self, partition: int, fetched: Fetched) -> None:
+        if fetched.offsets.start > (end := self.end_of(partition)):
+            raise RuntimeError(f"the recovery of partition {partition} skipped offset {end}")
+        if new := [
+            (record.key, record.value) for record in fetched.records if record.offset >= end
+        ]:
+            self.recovered.add(partition)
+        self.write(partition, new, max(fetched.offsets.stop, end))
+
+    def _db(self, partition: int) -> Any:
+        try:
+            return self._dbs[partition]
+        except KeyError:
+            raise EvictedError from None
+
+
+class Tables(faust.Table[bytes, bytes]):
+    def _new_store(self) -> Store:
+        return Store("rocksdb://", self.app, self, table_name=self.name, loop=self.loop)
+
+
+class _Options(rocksdb.RocksDBOptions):
+    """Faust's would let each partition take over 2 GB of memory."""
+
+    def as_options(self) -> Any:
+        blocks, options = rocksdict.BlockBasedOptions(), rocksdict.Options(raw_mode=True)
+        blocks.set_bloom_filter(_BLOOM_BITS, block_based=False)
+        blocks.set_block_cache(rocksdict.Cache(_MEMORY_BYTES))
+        options.set_block_based_table_factory(blocks)
+        options.create_if_missing(True)
+        options.set_write_buffer_size(_MEMORY_BYTES)
+        options.set_max_open_files(_OPEN_FILES)
+        options.set_compression_type(rocksdict.DBCompressionType.none())  # it is mostly vectors
+        options.set_max_manifest_file_size(1)
+        options.set_keep_log_file_num(1)
+        return options

@@ -1,0 +1,69 @@
+"""Item updates on the shared log. Every worker takes in the same ones, in the same order."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from tidemem.operators.erasure.retract import retract
+from tidemem.operators.pruning.item_updates import ITEM_FIELDS, UPDATE, updates_of
+from tidemem.operators.pruning.take_in import take_in
+from tidemem.schemas.tables import Event
+from tidemem.state.owned.users import NOBODY, user_key
+from tidemem.streams.kafka.homes import partition_of_id
+from tidemem.streams.kafka.partial_view import PartialView
+
+_REMEMBERED = 4096  # for each partition; more than a batch has
+
+# By partition and then by event, whether the latest updates were retractions. An update comes
+# twice only if its batch was cut short, and that batch is the next to run in its partition.
+Latest = defaultdict[int, dict[int, bool]]
+
+
+class Updates(Struct, frozen=True):
+    users: list[str]  # one for each record
+    items: list[str]  # which the records number from 0
+    records: bytes
+    retracts: bool = False
+
+
+def updates_for(events: Sequence[Event], view: PartialView, *, erased: bool = False) -> Updates:
+    records = updates_of(events, view, view.settings.feedback, erased=erased)
+    named = np.concatenate([records[field] for field in ITEM_FIELDS], axis=None)
+    items, ids = np.unique(named[named != NOBODY]), view.catalogue.numbers.ids
+    for field in ITEM_FIELDS:
+        records[field] = np.where(
+            records[field] == NOBODY, NOBODY, items.searchsorted(records[field])
+        )
+    names = {user_key(event.user_id): event.user_id for event in events}
+    users = [names[key] for key in records["user"].tolist()]
+    return Updates(users, [ids[item] for item in items.tolist()], records.tobytes(), erased)
+
+
+def apply_updates(updates: Updates, view: PartialView, latest: Latest) -> list[str]:
+    """Return the user of each that was new."""
+    records, is_new = np.frombuffer(updates.records, UPDATE), []
+    for user_id, id_ in zip(
+        updates.users, (records["user"] ^ records["key"]).tolist(), strict=True
+    ):
+        seen = latest[partition_of_id(user_id, view.partitions)]
+        is_new.append(seen.pop(id_, None) != updates.retracts)
+        seen[id_] = updates.retracts
+    for partition, seen in latest.items():
+        if len(seen) > 2 * _REMEMBERED:
+            latest[partition] = dict(list(seen.items())[-_REMEMBERED:])
+    records, users = records.compress(is_new), list(itertools.compress(updates.users, is_new))
+    items = np.array([*map(view.catalogue.add, updates.items), NOBODY], np.int32)
+    for field in ITEM_FIELDS:
+        records[field] = items[records[field]]
+
+    sign, (events, known) = -1 if updates.retracts else 1, view.totals
+    view.totals = (events + sign * len(records), known + sign * int(records["is_first"].sum()))
+    if updates.retracts:
+        retract(records, view.shared)
+        return []
+    take_in(records, view.shared, view.settings.rules)
+    view.learn_names(zip(records["user"].tolist(), users, strict=True))
+    return users
