@@ -3,6 +3,7 @@
 import os
 import re
 import secrets
+import shutil
 import signal
 import subprocess
 import sys
@@ -26,6 +27,8 @@ from tidemem.schemas.tables import Table, Write
 from tidemem.state.view import View
 from tidemem.streams.embedded import EmbeddedRuntime
 from tidemem.streams.kafka.connection import Connection
+from tidemem.streams.kafka.disk import folder_of
+from tidemem.streams.kafka.manifest import read_manifest
 from tidemem.streams.kafka.remote import open_remote
 from tidemem.streams.kafka.status import STAGED
 from tidemem.streams.kafka.topics import ensure_topics
@@ -105,6 +108,10 @@ class Process:
     def tail(self):
         return self._log.read_text()[-3000:]
 
+    def resident_bytes(self):
+        status = Path(f"/proc/{self.popen.pid}/status").read_text()
+        return 1024 * int(re.search(r"VmRSS:\s*(\d+)", status)[1])
+
     def cpu_seconds(self):
         fields = Path(f"/proc/{self.popen.pid}/stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
@@ -130,18 +137,26 @@ class Deployment:
             for process in self.processes:
                 process.popen.kill()
                 process.popen.communicate()
+            if manifest := self.run(read_manifest(self.cluster)):
+                shutil.rmtree(folder_of(cache_folder(), manifest.identity), ignore_errors=True)
 
-    def start_workers(self, count, *flags):
+    def start_worker(self, *flags):
         """`tidemem worker`, at its defaults but for the flags."""
         words = ["-m", "tidemem.cli", "worker", "--kafka", self.address, "--prefix", self.prefix]
-        words += ["--port=0", "--stop-with-stdin"]
-        workers = [self._start([*words, *flags]) for _ in range(count)]
+        return self._start([*words, "--port=0", "--stop-with-stdin", *flags])
+
+    def start_workers(self, count, *flags):
+        workers = [self.start_worker(*flags) for _ in range(count)]
         self.until(lambda: all(worker.logged("Ready") for worker in workers))
         self.until(lambda: self.run(self.cluster.workers()) == (count, True))
         return workers
 
     def start_faust(self, job):
         return self._start([_BARE_FAUST, job, self.address, self.prefix, DEFAULT_PARTITIONS])
+
+    def wipe_disks(self):
+        manifest = self.run(read_manifest(self.cluster))
+        shutil.rmtree(folder_of(cache_folder(), manifest.identity))
 
     def stop(self):
         while self.processes:

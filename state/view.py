@@ -25,7 +25,7 @@ from tidemem.state.index.vector_index import VectorIndex, best_device
 from tidemem.state.markers import Markers
 from tidemem.state.memory import Memory
 from tidemem.state.owned.events import Events, Lineages
-from tidemem.state.owned.users import Users
+from tidemem.state.owned.users import Users, user_key
 from tidemem.state.shared.catalogue import Catalogue
 from tidemem.state.shared.shared import Items, Shared
 
@@ -149,7 +149,7 @@ class View:
                     self._remove_step(event)
                     self._has_erased = True
                     if not len(self.users.history(event.user_id)):
-                        self.users.erase(event.user_id)
+                        self.users.numbers.release(event.user_id)
             case Table.LINEAGE:
                 self.lineage.remove(key)
             case Table.EDITS:
@@ -171,6 +171,7 @@ class View:
         self.memory.share()
         self.shared.forget_events()
         self.users.forget_neighbors()
+        self.users.names = {user_key(id_): id_ for id_ in self.users.numbers.in_use()}
         self.unabsorbed = self.users.uncount()
         is_had = np.zeros(len(self.catalogue), np.bool_)
         is_had[[item for _, _, item, _ in self.unabsorbed]] = True

@@ -65,7 +65,7 @@ def _uncount(update: Record, rows: ItemRows, pace: Record) -> None:
         less |= {"ever": update["strength"], "heat": heat}
     for name, amount in less.items():
         left = counters[name] - amount
-        counters[name] = left * (left > _ROUNDING)
+        counters[name] = np.where(left > _ROUNDING, left, 0)
 
 
 def _untie(owner: int, neighbor: int, both: float, rows: ItemRows) -> None:

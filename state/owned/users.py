@@ -49,11 +49,6 @@ class Users:
             self.names[key] = user_id
         return user
 
-    def erase(self, user_id: str) -> None:
-        """For a user whose events have all been removed."""
-        self.numbers.release(user_id)
-        del self.names[user_key(user_id)]
-
     def unload(self, user_id: str) -> None:
         """Give the user's room to the next."""
         if (user := self.numbers.find(user_id)) is not None:

@@ -79,7 +79,11 @@ def in_memory(view):
     indexed = [index.state().keys for _, index in view.memory.indexes()]
     assert {key for keys in indexed for key in keys if key} <= view.memory.notes.keys()
     return traces(
-        tables_of(view), view.users.numbers.ids, view.catalogue.numbers.ids, view.reflected
+        tables_of(view),
+        view.users.numbers.ids,
+        view.users.names,
+        view.catalogue.numbers.ids,
+        view.reflected,
     )
 
 

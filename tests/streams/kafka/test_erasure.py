@@ -5,7 +5,6 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -16,9 +15,10 @@ from live import PATIENCE_SECONDS, eventually
 from msgspec.structs import replace
 from planted import LOG, THEIRS, USER, WORD, bytes_under, echo, traces
 
+from tidemem.schemas.hashing import stable_hash
 from tidemem.schemas.messages import Evidence, MemoryJob
 from tidemem.schemas.tables import Source
-from tidemem.streams.kafka.codec import decode_write
+from tidemem.streams.kafka.codec import decode_pair
 from tidemem.streams.kafka.leftovers import close_segments
 from tidemem.streams.kafka.manifest import FORMAT_VERSION, Manifest, read_manifest, write_manifest
 from tidemem.streams.kafka.sender import open_sender
@@ -32,6 +32,18 @@ STORED = Path(__file__).parent / "stored"
 PARTITIONS = 2
 HOURLY = {"segment.ms": "500", "retention.ms": "-1", "max.message.bytes": "8000000"}
 CLEARED = "Cleared this worker's indexes and reply cache"
+REWROTE = "Rewrote this worker's tables"
+ADDED = (
+    "progress",
+    "shared",
+    "checkpoints",
+    "calls",
+    "replies",
+    "amendments",
+    "said",
+    "preferences",
+)
+RELEASED_TOPICS = [topic for topic in ALL if topic not in ADDED]
 
 
 def create_changelog(stack, topics=ALL, **configs):
@@ -104,7 +116,7 @@ def test_a_planted_word_goes_for_good_though_its_worker_is_killed(
     assert json.loads(out)["removed"]["events"] == len(THEIRS)
     second = stack.workers[1]
     assert second.get(f"/users/{USER}/memory").status == 404
-    eventually(lambda: CLEARED in second.log)
+    eventually(lambda: CLEARED in second.log and REWROTE in second.log)
     assert traces(bytes_under(second.data)) == set()
     eventually(lambda: ends_with_empty_tombstones(stack))
 
@@ -157,7 +169,7 @@ def test_a_users_words_leave_the_brokers_disk_though_the_model_is_down(
 
 
 def test_a_released_changelog_is_migrated_and_forgets_while_its_model_hangs(
-    stack, lm_server, tidemem
+    stack, lm_server, tidemem, monkeypatch
 ):
     asked, may_answer = threading.Event(), threading.Event()
 
@@ -170,33 +182,56 @@ def test_a_released_changelog_is_migrated_and_forgets_while_its_model_hangs(
         manifest = msgspec.json.decode((STORED / "manifest-v2.json").read_bytes(), type=Manifest)
         await write_manifest(stack.cluster, replace(manifest, partitions=PARTITIONS))
         pairs = msgspec.msgpack.decode((STORED / "changelog-v2.msgpack").read_bytes())
-        writes = [decode_write(SimpleNamespace(key=key, value=value)) for key, value in pairs]
-        async with open_sender(stack.cluster) as sender:
-            await sender.deliver(sender.parcel_of_writes(writes))
+        jobs = [
+            MemoryJob(f"user:{user}", (Evidence(Source(user, "e", "tea0", START)),))
+            for user in late
+        ]
+        placed = [(CHANGELOG, json.loads(key)[1], key, value) for key, value in pairs]
+        placed += [("proposals", "", None, msgspec.msgpack.encode({"job": jobs[0], "based_on": 0}))]
+        placed += [
+            (Topic.MEMORY_JOBS, job.owner, job.owner.encode(), msgspec.msgpack.encode(job))
+            for job in jobs[1:]
+        ]
         async with stack.connection.producer() as producer:
-            value = msgspec.msgpack.encode(unapplied)
-            await producer.send_and_wait(stack.prefix + "proposals", value)
+            for topic, owner, key, value in placed:
+                number = stable_hash(owner) % PARTITIONS * (topic != "proposals")
+                await producer.send(stack.prefix + topic, value, key, partition=number)
 
-    source = Source("late", "e", "tea0", START)
-    unapplied = {"job": MemoryJob("user:late", (Evidence(source),)), "based_on": 0}
-    create_changelog(stack, [*ALL, "proposals"])
+    def live_rows():
+        latest = {(record.partition, record.key): record.value for record in stack.changelog()}
+        return sorted((key, value) for (_, key), value in latest.items() if value)
+
+    def interrupt(*given):
+        raise KeyboardInterrupt
+
+    late = [f"late{n}" for n in range(6)]
+    create_changelog(stack, [*RELEASED_TOPICS, "proposals"])
     stack.run(load())
-    code, out, err = tidemem("status", *stack.flags)
-    assert (code, "0 workers" in out, "no worker is up" in err) == (1, True, True)
     assert "tidemem migrate" in tidemem("forget", *stack.flags, "u0")[2]
     refused = stack.start()
     assert (refused.exit_code(), "tidemem migrate" in refused.log) == (2, True)
-    rows = {record.key: record.value for record in stack.changelog()}
+    rows = live_rows()
+    with monkeypatch.context() as patch:  # once the rows have moved, as the ranker is retrained
+        patch.setattr("tidemem.streams.kafka.migrate.relearn", interrupt)
+        assert tidemem("migrate", *stack.flags)[0] == 130
+    assert "migration of" in tidemem("recommend", *stack.flags, "u0")[2]
     assert "is now up to date" in tidemem("migrate", *stack.flags)[1]
     assert "up to date already" in tidemem("migrate", *stack.flags)[1]
-    changed = {record.key: record.value for record in stack.changelog()}.items() - rows.items()
-    assert [key for key, _ in changed] == [b'["weights","ranker"]']
+    assert [key for key, _ in live_rows()] == [key for key, _ in rows]
+    changed = set(live_rows()) - set(rows)
+    for key, value in changed:  # those that moved are encoded anew
+        assert key.startswith(b'["weights"') or decode_pair(key, value) == decode_pair(
+            key, dict(rows)[key]
+        )
+    code, out, err = tidemem("status", *stack.flags)
+    assert (code, "0 workers" in out, "no worker is up" in err) == (1, True, True)
 
     lm_server.script = hanging
     worker = stack.start("--lm", lm_server.url, "--set=calls_per_event=1").ready()
     stack.run(stack.cluster.refresh())
     assert stack.run(read_manifest(stack.cluster)).format_version == FORMAT_VERSION
-    eventually(lambda: any(b"user:late" in record.key for record in stack.changelog()))
+    for user in late:
+        eventually(lambda user=user: worker.get(f"/users/{user}/memory").status == 200)
     had = worker.json("/users/u0/memory")["events"]
     assert "has no user 'nobody'" in tidemem("forget", *stack.flags, "nobody")[2]
     stack.send([event("u0", "tea0", 50, text=WORD)])
@@ -206,7 +241,7 @@ def test_a_released_changelog_is_migrated_and_forgets_while_its_model_hangs(
     assert "max.compaction.lag.ms" in err
     may_answer.set()
     stack.runtime.drain()
-    eventually(lambda: CLEARED in worker.log)
+    eventually(lambda: worker.log.count(CLEARED) == worker.log.count(REWROTE) == 2)
     assert traces(bytes_under(worker.data)) == set()
     assert WORD not in stored(stack)
 
