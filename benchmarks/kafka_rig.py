@@ -31,7 +31,7 @@ from tidemem.streams.kafka.disk import folder_of
 from tidemem.streams.kafka.manifest import read_manifest
 from tidemem.streams.kafka.remote import open_remote
 from tidemem.streams.kafka.status import STAGED
-from tidemem.streams.kafka.topics import ensure_topics
+from tidemem.streams.kafka.topics import CHANGELOG, ensure_topics
 from tidemem.streams.kafka.warm_start import warm_start
 from tidemem.streams.stage import Topic, Worker
 
@@ -94,12 +94,15 @@ class Process:
     def logged(self, pattern):
         return re.search(pattern, self._log.read_text())
 
-    def metric(self, name):
+    def get(self, path):
         connection = HTTPConnection("127.0.0.1", int(self.logged(r"HTTP on \S+:(\d+)")[1]), 60)
         with closing(connection):
-            connection.request("GET", "/metrics")
-            text = connection.getresponse().read().decode()
-        return float(re.search(rf"^tidemem_{re.escape(name)} (\S+)", text, re.MULTILINE)[1])
+            connection.request("GET", path)
+            return connection.getresponse().read().decode()
+
+    def metric(self, name):
+        found = re.search(rf"^tidemem_{re.escape(name)} (\S+)", self.get("/metrics"), re.MULTILINE)
+        return float(found[1])
 
     def check(self):
         if self.popen.poll() is not None:
@@ -176,9 +179,9 @@ class Deployment:
             self.runtime.send(Topic.INTERACTIONS, event.user_id, payload)
         return self.work_off_what_was_sent(is_done)
 
-    def work_off_what_was_sent(self, is_done):
+    def work_off_what_was_sent(self, is_done, send=None):
         self._signal(signal.SIGSTOP)
-        self.runtime.flush()
+        (send or self.runtime.flush)()
         began, used = time.monotonic(), self.cpu_seconds()
         self._signal(signal.SIGCONT)
         self.until(is_done)
@@ -226,6 +229,16 @@ class Deployment:
     def _start(self, words):
         self.processes.append(Process(words, self._folder / f"{secrets.token_hex(4)}.log"))
         return self.processes[-1]
+
+
+def counted(deployment, warm_up, events):
+    """The seconds that a Faust agent takes to count the events, a changelog record each."""
+    deployment.start_faust("count")
+    deployment.work_off(warm_up, lambda: deployment.count(CHANGELOG) >= len(warm_up))
+    every = len(warm_up) + len(events)
+    seconds, cpu = deployment.work_off(events, lambda: deployment.count(CHANGELOG) >= every)
+    report(f"Faust: {seconds:.1f} s, {cpu:.1f} CPU s")
+    return seconds
 
 
 def report(text):

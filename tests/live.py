@@ -16,10 +16,13 @@ from pathlib import Path
 
 import msgspec
 from prometheus_client.parser import text_string_to_metric_families
+from rocksdict import Options, Rdict
 
 from tidemem.schemas.messages import Envelope
 from tidemem.schemas.tables import Table
 from tidemem.streams.kafka.connection import Config, Connection
+from tidemem.streams.kafka.manifest import require_manifest
+from tidemem.streams.kafka.one_user import read_user
 from tidemem.streams.kafka.remote import open_remote
 from tidemem.streams.kafka.topics import delete_topics, ensure_topics
 from tidemem.streams.stage import Topic
@@ -101,6 +104,12 @@ class WorkerProcess(Calls):
         return self
 
     @property
+    def partitions(self):
+        """Its own, and its standbys, since the last rebalance."""
+        own, standbys = re.findall(r"partitions (\[.*?]) and standbys (\[.*?])", self.log)[-1]
+        return json.loads(own), json.loads(standbys)
+
+    @property
     def url(self):
         return "http://127.0.0.1:" + self._logged(r"HTTP on \S+:(\d+)")[1]
 
@@ -137,7 +146,7 @@ class Stack:
         self.connection = Connection(address, self.prefix, config or Config())
         self.workers, self.sent = [], []
         self._folder, self._cleanup = folder, ExitStack()
-        self._deadline = time.monotonic() + 2 * PATIENCE_SECONDS
+        self.deadline = time.monotonic() + 2 * PATIENCE_SECONDS
 
     def __enter__(self):
         self.runtime = self._cleanup.enter_context(open_remote(self.connection, self._check))
@@ -180,8 +189,21 @@ class Stack:
 
         return self.run(read())
 
+    def shared_view(self):
+        """As a new worker would load it."""
+        return self.run(read_user(self.cluster, self.run(require_manifest(self.cluster)), "", int))
+
+    def verify_disk(self, worker, partitions):
+        """Those partitions of a stopped worker's tables are the changelog's."""
+        written = {(record.partition, record.key): record.value for record in self.changelog()}
+        for number in partitions:
+            (path,) = worker.data.glob(f"tables/*/*/partitions/*-{number}.db")
+            with Rdict(str(path), Options(raw_mode=True)) as db:
+                held = {key: value for key, value in db.items() if key.startswith(b"[")}
+            assert held == {key: v for (at, key), v in written.items() if v and at == number}
+
     def verify(self):
-        """Every event that was sent is in the tables, and in its user's notes, exactly once."""
+        """Every event that was sent is in the tables, its user's notes and its item's count, once."""
         self.runtime.drain()
         tables = {table.value: {} for table in Table}
         for record in self.changelog():
@@ -203,6 +225,17 @@ class Stack:
         assert {key: note["events"] for key, note in notes.items()} == {k: fed[k] for k in notes}
         assert fed.keys() <= tables["notes"].keys()
 
+        counted, catalogue = (shared := self.shared_view()).shared.rows.counters, shared.catalogue
+        counts = dict(zip(catalogue.numbers.ids, counted["events"].tolist(), strict=False))
+        assert +Counter(counts) == Counter(item for _, item, _ in sent)
+        of_items = {key: n["version"] for key, n in notes.items() if key[0].startswith("item:")}
+
+        def copies():
+            found = self.shared_view().memory.notes.values()
+            return {note.key: note.version for note in found if note.owner.startswith("item:")}
+
+        eventually(lambda: copies() == of_items)
+
         for worker in self.workers:
             if worker.process.poll() is None:
                 user = self.sent[0]["user_id"]
@@ -214,7 +247,7 @@ class Stack:
 
     def _check(self):
         assert any(worker.process.poll() is None for worker in self.workers), "no worker is left"
-        assert time.monotonic() < self._deadline, "the workers never caught up"
+        assert time.monotonic() < self.deadline, "the workers never caught up"
 
 
 def stored_notes(explained):

@@ -2,7 +2,8 @@
 
 FAULT is `TOPIC:MOMENT`, and strikes the first batch of that stage. FREEZE is `TOPIC:TARGET`: the
 process stops just as that stage puts its first batch for TARGET on the wire. While the file
-WRITER_STALL exists, the writer waits. AN_HOUR is the seconds between upkeeps.
+WRITER_STALL exists, the writer waits. AN_HOUR is the seconds between upkeeps. With CRAMPED, a
+worker holds a few users at a time, and writes checkpoints often.
 """
 
 import contextvars
@@ -20,7 +21,7 @@ import tidemem.cli.commands.serve.run
 import tidemem.cli.commands.worker.run
 from tidemem.cli.main import main
 from tidemem.operators.notes.extractive import ExtractiveWriter
-from tidemem.streams.kafka import agents, holder, leftovers
+from tidemem.streams.kafka import agents, holder, leftovers, partial_view
 from tidemem.streams.kafka.agents import Agents
 from tidemem.streams.kafka.tenure import Tenure
 
@@ -83,6 +84,12 @@ if __name__ == "__main__":
     if seconds := os.environ.get("AN_HOUR"):
         holder._TRIM_SECONDS = leftovers._REST_SECONDS = float(seconds)
         agents._SIFT_AGAIN_SECONDS = 4 * float(seconds)
+    if os.environ.get("CRAMPED"):
+        partial_view._HELD_BYTES, partial_view._FEWEST_NAMES, holder._LEAST_LOG_BYTES = (
+            50_000,
+            20,
+            0,
+        )
     mark_batches()
     if place := os.environ.get("FREEZE"):
         freeze_at_the_last_moment(place)

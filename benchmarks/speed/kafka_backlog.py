@@ -5,8 +5,8 @@
 A worker begins with the Beauty catalogue. Every side is warmed up on the first events. The next N
 then arrive at once, and are timed by the clock until all that follows from them is stored.
 
-A rebuild reads the changelog as it was written, with no compaction, and builds the indexes. Its
-time includes the catalogue's rows, though the time to process the catalogue is not counted.
+A rebuild on an empty disk loads the shared state, and recovers the tables from the changelog as it
+was written, with no compaction. It includes the catalogue, though processing that is not timed.
 """
 
 import argparse
@@ -15,11 +15,11 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from kafka_rig import TIMES, Deployment, beauty, local_broker, report, row
+from kafka_rig import TIMES, Deployment, beauty, counted, local_broker, report, row
 
 from tidemem.schemas.settings import RankerSettings, Settings
 from tidemem.streams.kafka.sender import open_sender
-from tidemem.streams.kafka.topics import CHANGELOG
+from tidemem.streams.kafka.topics import CHANGELOG, SHARED
 
 EVENTS = 60_000
 WARM_UP = 500
@@ -32,17 +32,17 @@ def measure(events=EVENTS) -> list[dict]:
     events = len(log) - WARM_UP
     with local_broker() as broker:
         with Deployment(*broker) as deployment:
-            faust = events / counted(deployment, log)
+            faust = events / counted(deployment, log[:WARM_UP], log[WARM_UP:])
         with Deployment(*broker) as deployment:
             deployment.warm_start(worker.view, FROZEN)
             frozen = ingested(deployment, log, workers=1)
-            frozen_rebuild = rebuilt(deployment, len(log))
         with Deployment(*broker) as deployment:
             deployment.warm_start(worker.view, Settings())
             catalogue, stocked = deployment.ends(CHANGELOG), deployment.stored_bytes(CHANGELOG)
             one = ingested(deployment, log, workers=1)
             rebuild = rebuilt(deployment, len(log))
             written = deployment.stored_bytes(CHANGELOG) - stocked
+            shared = deployment.stored_bytes(SHARED)
             kept = compacted_bytes(deployment.records(CHANGELOG, catalogue), broker)
         with Deployment(*broker) as deployment:
             deployment.warm_start(worker.view, Settings())
@@ -54,17 +54,17 @@ def measure(events=EVENTS) -> list[dict]:
         target = (f"{share:.0%}", rate >= share * faust) if share else ()
         return row(what, f"{rate:,.0f} events/s", peer, f"{rate / faust:.0%}", *target)
 
-    def beside_processing(work, seconds, processing, times=None):
-        what = f"Rebuilding a worker from the changelog of those events: {work}"
-        ratio, peer = processing / seconds, f"processing them, {processing:.1f} s"
-        target = (f"{times}{TIMES}", ratio >= times) if times else ()
-        return row(what, f"{seconds:.1f} s", peer, f"{ratio:.1f}{TIMES}", *target)
-
     return [
         beside_faust("notes, links and learning", one, 0.25),
         beside_faust("with learning off", frozen),
-        beside_processing("notes, links and learning", rebuild, one, 10),
-        beside_processing("with learning off", frozen_rebuild, frozen),
+        row(
+            "Rebuilding a lost disk from the changelog of those events",
+            f"{rebuild:.1f} s",
+            f"processing them, {one:.1f} s",
+            f"{one / rebuild:.1f}{TIMES}",
+            f"10{TIMES}",
+            one >= 10 * rebuild,
+        ),
         row(
             "Two workers on that backlog, with learning",
             f"{events / two:,.0f} events/s",
@@ -77,18 +77,8 @@ def measure(events=EVENTS) -> list[dict]:
             f"{kept / len(log):,.0f} with only each key's last row",
             f"{kept / written:.0%} kept",
         ),
+        row("Shared log bytes per event, on that backlog", f"{shared / len(log):,.0f}", "", ""),
     ]
-
-
-def counted(deployment, log):
-    """Faust writes a changelog record for each event."""
-    deployment.start_faust("count")
-    deployment.work_off(log[:WARM_UP], lambda: deployment.count(CHANGELOG) >= WARM_UP)
-    seconds, cpu = deployment.work_off(
-        log[WARM_UP:], lambda: deployment.count(CHANGELOG) >= len(log)
-    )
-    report(f"Faust: {seconds:.1f} s, {cpu:.1f} CPU s")
-    return seconds
 
 
 def ingested(deployment, log, workers):
@@ -102,11 +92,12 @@ def ingested(deployment, log, workers):
 
 def rebuilt(deployment, events):
     """The seconds that a new worker takes over the changelog, which has not been compacted."""
+    deployment.wipe_disks()
     (worker,) = deployment.start_workers(1, "--requests-only")
-    report(worker.logged("Rebuilt.*")[0])
+    report(f"{worker.logged('Loaded.*')[0]}. {worker.logged('Ready.*')[0]}")
     if (held := worker.metric('view_rows{kind="events"}')) != events:
         sys.exit(f"the rebuilt view has {held:,.0f} events, of {events:,}")
-    seconds = worker.metric("rebuild_seconds")
+    seconds = worker.metric("rebuild_seconds") + worker.metric("recovery_seconds")
     deployment.stop()
     return seconds
 

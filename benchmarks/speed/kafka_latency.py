@@ -27,7 +27,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1]))
 sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 
-from kafka_rig import Deployment, beauty, ingest, local_broker, report, row
+from kafka_rig import Deployment, beauty, counted, ingest, local_broker, report, row
 from scripted_lm import ScriptedServer
 
 from tidemem.schemas.settings import DAY, RankerSettings, Settings
@@ -37,7 +37,8 @@ EVENTS = 60_000
 SECONDS = 30.0
 WARM_UP = 100  # events, to load the compiled kernels
 BACKLOG = 3000
-MARGIN_MS = 100
+COUNTED = 30_000
+SHARE_OF_FAUST, P99_MS = 0.2, 100
 
 
 def measure(events=EVENTS, seconds=SECONDS) -> list[dict]:
@@ -66,15 +67,28 @@ def measure(events=EVENTS, seconds=SECONDS) -> list[dict]:
             deployment.start_faust("echo")
             answered(deployment, log[:WARM_UP])
             echo = latencies(deployment, paced, rate)
+        with Deployment(*broker) as deployment:
+            faust = COUNTED / counted(deployment, log[:WARM_UP], log[WARM_UP:][:COUNTED])
 
     def beside_echo(what, ours):
-        over = p99(ours) - p99(echo)
-        peer = f"a Faust agent that echoes, {spread(echo)}"
-        target = f"p99 within {MARGIN_MS} ms"
-        return row(what, spread(ours), peer, f"{over:+,.0f} ms", target, over <= MARGIN_MS)
+        peer, over = f"a Faust agent that echoes, {spread(echo)}", p99(ours) - p99(echo)
+        target = (f"p99 of {P99_MS} ms", p99(ours) <= P99_MS)
+        return row(what, spread(ours), peer, f"{over:+,.0f} ms", *target)
 
-    what = f"Event to recommendation, at {rate:,.0f} of the {2 * rate:,.0f} events/s sustained"
-    return [beside_echo(what, plain), beside_echo(f"{what}, with the LM stalled", stalled)]
+    sustained = row(
+        "One worker, with a recommendation after every event",
+        f"{2 * rate:,.0f} events/s",
+        f"a Faust agent that counts, {faust:,.0f} events/s",
+        f"{2 * rate / faust:.0%}",
+        f"{SHARE_OF_FAUST:.0%}",
+        2 * rate >= SHARE_OF_FAUST * faust,
+    )
+    what = "Event to recommendation, at half that rate"
+    return [
+        sustained,
+        beside_echo(what, plain),
+        beside_echo(f"{what}, with the LM stalled", stalled),
+    ]
 
 
 def remember(worker, log):

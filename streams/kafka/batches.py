@@ -69,14 +69,15 @@ class Batches:
         """A rival version of an event has none: the item rows keep the one that they counted."""
         view, of_events = self._view, [write for write in writes if write.table == Table.EVENTS]
         new = [w.row for w in of_events if isinstance(w.row, Event) and w.key not in view.events]
+        feedback = view.settings.feedback
         if new:
-            return self._log.parcel_of_updates([updates_for(new, view)])
+            return self._log.parcel_of_updates([updates_for(new, view, feedback)])
         erased: dict[str, dict[str, Event]] = {}
         for write in of_events:
             if write.row is None and (event := view.events.get(write.key)):
                 erased.setdefault(event.user_id, {})[event.event_id] = event
         retractions = (
-            updates_for(list(own.values()), view, erased=True) for own in erased.values()
+            updates_for(list(own.values()), view, feedback, erased=True) for own in erased.values()
         )
         return self._log.parcel_of_updates(retractions) if erased else {}
 

@@ -79,7 +79,9 @@ async def begin_shared_log(
     """From a whole view that has absorbed its events, while no worker runs."""
     rows = ((table, row) for table in _SHARED_TABLES for row in view.rows(table))
     copies = {(table, row.key): row for table, row in rows if is_shared(table, row.key, settings)}
-    (end,) = (await cluster.ends(cluster.partitions(SHARED))).values()
+    (span,) = (await cluster.spans(SHARED)).values()
+    # Workers that start together each begin an empty memory, and the last must hide nothing.
+    end = span.stop if copies or len(view.catalogue) else span.start
     start, _ = await write_checkpoint(
         cluster, sender.deliver, frames_of(view, Followed(end, copies))
     )

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from tidemem.inference.encoder import Encoder
 from tidemem.schemas.errors import InputError
+from tidemem.schemas.hashing import stable_id
 from tidemem.schemas.settings import DEFAULT_ENCODER, Settings
 from tidemem.schemas.settings_file import check_revision
 from tidemem.state.view import View
@@ -21,7 +22,7 @@ from tidemem.streams.kafka.manifest import (
     write_manifest,
 )
 from tidemem.streams.kafka.sender import open_sender
-from tidemem.streams.kafka.topics import CHANGELOG, MANIFEST
+from tidemem.streams.kafka.topics import CHANGELOG, CHECKPOINTS, MANIFEST
 
 log = logging.getLogger(__name__)
 
@@ -35,9 +36,12 @@ async def begin(cluster: Cluster, settings: Settings, dimension: int) -> None:
         )
     async with open_sender(cluster) as sender:
         await begin_shared_log(cluster, sender, View(dimension), settings)
-    partitions = cluster.partition_counts[CHANGELOG]
+    # Workers that start together must agree on it.
+    (first,) = [record async for record in cluster.read(await cluster.spans(CHECKPOINTS), most=1)]
+    identity, partitions = stable_id(first.key.decode()), cluster.partition_counts[CHANGELOG]
     await write_manifest(
-        cluster, Manifest(partitions=partitions, dimension=dimension, settings=settings)
+        cluster,
+        Manifest(partitions=partitions, dimension=dimension, settings=settings, identity=identity),
     )
 
 

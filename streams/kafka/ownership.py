@@ -18,7 +18,7 @@ from tidemem.streams.kafka.shared_log import SharedLog
 from tidemem.streams.kafka.tables import Store
 from tidemem.streams.kafka.tenure import EvictedError, Tenure
 
-_COPIES_A_SECOND = 500  # over all workers, of the notes that events change
+COPIES_A_SECOND = 500  # over all workers, of the notes that events change
 _SHARE_SECONDS = 1.0
 
 
@@ -104,7 +104,7 @@ class Ownership:
             await tenure.deliver(self._log.parcel_of_copies(due.values()))
 
     def _earned(self) -> int:
-        rate = _COPIES_A_SECOND * len(self._view.owned) / self._view.partitions
+        rate = COPIES_A_SECOND * len(self._view.owned) / self._view.partitions
         now = time.monotonic()
         self._allowance = min(self._allowance + rate * (now - self._earned_at), 2 * rate)
         self._earned_at = now

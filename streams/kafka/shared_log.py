@@ -22,7 +22,7 @@ from tidemem.streams.kafka.topics import SHARED, TOMBSTONE_SECONDS
 from tidemem.streams.kafka.updates import Updates, apply_updates
 from tidemem.streams.shared_view import SharedView
 
-_UPDATES = b"updates"  # the key of such a record; any other is a row's
+UPDATES = b"updates"  # the key of such a record; any other is a row's
 
 
 class SharedLog:
@@ -83,7 +83,7 @@ class SharedLog:
         return offset, await self.shared.run(partial(frames_of, self.view, self.followed))
 
     def parcel_of_updates(self, updates: Iterable[Updates]) -> Parcel:
-        return {self._tp: [[(_UPDATES, msgspec.msgpack.encode(each))] for each in updates]}
+        return {self._tp: [[(UPDATES, msgspec.msgpack.encode(each))] for each in updates]}
 
     def parcel_of_copies(self, writes: Iterable[Write]) -> Parcel:
         by_owner: dict[str, list[tuple[bytes | None, bytes | None]]] = {}
@@ -94,7 +94,7 @@ class SharedLog:
     def _apply(self, records: Sequence[ConsumerRecord], end: int) -> None:
         for record in records:
             self.bytes_read += len(record.value or b"")
-            if record.key == _UPDATES:
+            if record.key == UPDATES:
                 updates = decode_record(record, Updates)
                 self.on_events(apply_updates(updates, self.view, self.followed.latest))
             else:

@@ -10,8 +10,10 @@ from msgspec import Struct
 from tidemem.operators.erasure.retract import retract
 from tidemem.operators.pruning.item_updates import ITEM_FIELDS, UPDATE, updates_of
 from tidemem.operators.pruning.take_in import take_in
+from tidemem.schemas.feedback import FeedbackSettings
 from tidemem.schemas.tables import Event
 from tidemem.state.owned.users import NOBODY, user_key
+from tidemem.state.view import View
 from tidemem.streams.kafka.homes import partition_of_id
 from tidemem.streams.kafka.partial_view import PartialView
 
@@ -29,8 +31,10 @@ class Updates(Struct, frozen=True):
     retracts: bool = False
 
 
-def updates_for(events: Sequence[Event], view: PartialView, *, erased: bool = False) -> Updates:
-    records = updates_of(events, view, view.settings.feedback, erased=erased)
+def updates_for(
+    events: Sequence[Event], view: View, settings: FeedbackSettings, *, erased: bool = False
+) -> Updates:
+    records = updates_of(events, view, settings, erased=erased)
     named = np.concatenate([records[field] for field in ITEM_FIELDS], axis=None)
     items, ids = np.unique(named[named != NOBODY]), view.catalogue.numbers.ids
     for field in ITEM_FIELDS:
