@@ -203,7 +203,7 @@ class Stack:
             assert held == {key: v for (at, key), v in written.items() if v and at == number}
 
     def verify(self):
-        """Every event that was sent is in the tables, its user's notes and its item's count, once."""
+        """Each event that was sent is once in the tables, its user's notes and its item's count."""
         self.runtime.drain()
         tables = {table.value: {} for table in Table}
         for record in self.changelog():
