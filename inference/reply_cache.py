@@ -73,6 +73,15 @@ def forget_replies(
     return len(doomed)
 
 
+def users_in(folder: Path) -> set[str]:
+    if not (path := folder / _FILE_NAME).exists():
+        return set()
+    with open_cache(path, _SCHEMA) as database:
+        return {
+            u for (listed,) in database.execute("SELECT users FROM replies") for u in _users(listed)
+        }
+
+
 def receipts_in(folder: Path) -> set[str]:
     """Those of the calls to `forget_replies` that finished."""
     if not (path := folder / _FILE_NAME).exists():

@@ -99,6 +99,8 @@ class Stage:
     batch: int = 1000  # the most records; other stages wait for the view meanwhile
     overlap: int = 1  # batches under way at once; more keep a model busy, if no table is written
     lingers: bool = False  # off the fast path, so it may wait for a fuller batch
+    # On Kafka, the most owners that it runs for while lists wait. With 0, it needs no turn at all.
+    turn: int | None = None
     after: Topic | None = None  # what it sent there should be done with before it runs again
     # On Kafka, that topic's stage runs within this one's batch, which saves a trip to the broker.
     # It must have the same keys, and write no table.

@@ -48,7 +48,7 @@ TOPOLOGY = (
     Stage(Topic.QUERIES, Query, serve, batch=64),
     # -> recommendations; queries, when stale
     Stage(Topic.RERANKS, Rerank, rerank, batch=16, slow=True),
-    Stage(Topic.EXAMPLES, Example, train, (Table.WEIGHTS,), lingers=True),
+    Stage(Topic.EXAMPLES, Example, train, (Table.WEIGHTS,), lingers=True, turn=0),
     # -> drift, dead-letters; memory-jobs, to relink items; reflections, whose events have notes
     Stage(
         Topic.MEMORY_JOBS,
@@ -56,6 +56,7 @@ TOPOLOGY = (
         remember,
         (Table.NOTES, Table.LINEAGE, Table.EDITS),
         lingers=True,
+        turn=48,
     ),
     # -> memory-jobs, with the edits that it proposes; reflections, for those worth a call
     Stage(

@@ -33,6 +33,7 @@ from tidemem.streams.topology import TOPOLOGY
 
 _STAGES = (*TOPOLOGY, AMEND)
 _ANSWERING = (Topic.INTERACTIONS_BY_USER, Topic.QUERIES)
+_STOCKING = (Topic.ITEMS, Topic.ITEMS_BY_ID, Topic.MEMORY_JOBS)
 _SIFT_AGAIN_SECONDS = 4000.0  # when the segment that the first sifting wrote to has closed
 _LONGEST_WAIT_SECONDS = 5.0
 _LM_RETRY_SECONDS = 2.0
@@ -113,7 +114,7 @@ class Agents:
         await inbox.wait()
         if stage.source in _ANSWERING and self._awaits_items:
             # A new memory's first lists would be made from whichever items had come by then.
-            await self._retrying(partial(self._cluster.barrier, (Topic.ITEMS, Topic.ITEMS_BY_ID)))
+            await self._retrying(partial(self._cluster.barrier, _STOCKING))
         while True:
             await inbox.wait()
             if stage.lingers and not inbox.has_batch(stage.batch):

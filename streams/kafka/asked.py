@@ -1,9 +1,13 @@
 """What a partition's owner can be asked."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from tidemem.schemas.tables import Table
 from tidemem.streams.http.node import Question
+
+Only = Literal["aversions", "first"] | None
 
 
 class ForUser(Struct, frozen=True, tag=True):
@@ -35,7 +39,7 @@ class Citing(Struct, frozen=True, tag=True):
 class OfOwners(Struct, frozen=True, tag=True):
     table: Table
     owners: list[str]
-    only_aversions: bool = False
+    only: Only = None
 
 
 ForRows = Naming | Citing | OfOwners

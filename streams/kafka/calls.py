@@ -60,8 +60,9 @@ class _Awaited:
 
 
 class Caller:
-    def __init__(self, cluster: Cluster, sender: Sender, replies: TopicPartition) -> None:
-        self._cluster, self._sender, self._replies = cluster, sender, replies
+    def __init__(self, cluster: Cluster, sender: Sender, consumer: AIOKafkaConsumer) -> None:
+        self._cluster, self._sender, (self._replies,) = cluster, sender, consumer.assignment()
+        self.listening = asyncio.create_task(self._listen(consumer))
         self._awaited: dict[bytes, _Awaited] = {}
 
     async def call(
@@ -75,6 +76,8 @@ class Caller:
         self._awaited[key] = awaited = _Awaited(asyncio.get_running_loop().create_future())
         try:
             while not awaited.answer.done():
+                if self.listening.done():
+                    self.listening.result()
                 if time.monotonic() - awaited.heard_at > patience:
                     raise UnavailableError(f"no worker has taken up partition {partition} yet")
                 async with asyncio.timeout(_SEND_SECONDS):
@@ -84,7 +87,7 @@ class Caller:
         finally:
             del self._awaited[key]
 
-    async def listen(self, consumer: AIOKafkaConsumer) -> None:
+    async def _listen(self, consumer: AIOKafkaConsumer) -> None:
         while True:
             for record in (await consumer.getmany(timeout_ms=1000)).get(self._replies, ()):
                 if (awaited := self._awaited.get(record.key)) and not awaited.answer.done():
@@ -108,15 +111,13 @@ async def open_caller(cluster: Cluster, sender: Sender) -> AsyncIterator[Caller]
     async with cluster.connection.consumer(auto_offset_reset="latest") as consumer:
         consumer.assign([replies])
         await consumer.position(replies)
-        listening = asyncio.create_task(
-            (caller := Caller(cluster, sender, replies)).listen(consumer)
-        )
+        caller = Caller(cluster, sender, consumer)
         try:
             yield caller
         finally:
-            listening.cancel()
+            caller.listening.cancel()
             with suppress(asyncio.CancelledError):
-                await listening
+                await caller.listening
 
 
 class Answerer:

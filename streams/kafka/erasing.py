@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from msgspec import Struct
@@ -22,7 +23,7 @@ from tidemem.schemas.tables import (
     user_owner,
 )
 from tidemem.state.view import View
-from tidemem.streams.kafka.asked import Citing, ForRows, Naming, OfOwners
+from tidemem.streams.kafka.asked import Citing, ForRows, Naming, OfOwners, Only
 from tidemem.streams.kafka.codec import Pair, decode_key, decode_pair, encode_write, key_prefix
 from tidemem.streams.kafka.homes import partition_of_row
 from tidemem.streams.kafka.tables import Store
@@ -71,15 +72,8 @@ async def gather(marker: Forgotten, ask: Ask, partitions: int) -> list[Row]:
     async def everywhere(asked: ForRows) -> None:
         await add((number, asked) for number in range(partitions))
 
-    async def of_owners(table: Table, owners: Iterable[str], only_aversions: bool = False) -> None:
-        homes = defaultdict(list)
-        for owner in set(owners):
-            homes[partition_of_row(table, (owner,), partitions)].append(owner)
-        await add(
-            (number, OfOwners(table, own[at : at + _OWNERS_AT_ONCE], only_aversions))
-            for number, own in homes.items()
-            for at in range(0, len(own), _OWNERS_AT_ONCE)
-        )
+    async def of_owners(table: Table, owners: Iterable[str], only: Only = None) -> None:
+        await add(_calls_for(table, owners, only, partitions))
 
     def rows(table: Table) -> list[Any]:
         return [row for place, row in found.items() if place[0] == table]
@@ -106,8 +100,25 @@ async def gather(marker: Forgotten, ask: Ask, partitions: int) -> list[Row]:
     if fed:
         await everywhere(Citing(Table.NOTES, frozenset(fed)))
     await of_owners(Table.NOTES, {note.owner for note in rows(Table.NOTES)} - known)
-    await of_owners(Table.NOTES, map(user_owner, others), only_aversions=True)
+    await of_owners(Table.NOTES, map(user_owner, others), "aversions")
     return list(found.values())
+
+
+async def with_events(user_ids: Iterable[str], ask: Ask, partitions: int) -> set[str]:
+    calls = _calls_for(Table.EVENTS, user_ids, "first", partitions)
+    found = await asyncio.gather(*(ask(*call) for call in calls))
+    return {decode_key(key)[-2] for pairs in found for key, _ in pairs}
+
+
+def _calls_for(
+    table: Table, owners: Iterable[str], only: Only, partitions: int
+) -> Iterator[tuple[int, OfOwners]]:
+    homes = defaultdict(list)
+    for owner in set(owners):
+        homes[partition_of_row(table, (owner,), partitions)].append(owner)
+    for number, own in homes.items():
+        for at in range(0, len(own), _OWNERS_AT_ONCE):
+            yield number, OfOwners(table, own[at : at + _OWNERS_AT_ONCE], only)
 
 
 def view_of(rows: Iterable[Row], beside: View) -> View:
@@ -136,8 +147,9 @@ def rows_for(asked: ForRows, store: Store, partition: int) -> Iterator[Pair]:
             yield from where(Table.EDITS, lambda edit: not ids.isdisjoint(edit.read))
         case Citing(_, ids):
             yield from where(Table.NOTES, lambda note: any(k.note_id in ids for k in note.links))
-        case OfOwners(table, owners, only_aversions):
+        case OfOwners(table, owners, "aversions"):
             for owner in owners:
-                yield from where(
-                    table, lambda row: not only_aversions or row.kind == NoteKind.AVERSION, owner
-                )
+                yield from where(table, lambda note: note.kind == NoteKind.AVERSION, owner)
+        case OfOwners(table, owners, only):
+            for owner in owners:
+                yield from islice(store.scan(partition, key_prefix(table, owner)), only and 1)

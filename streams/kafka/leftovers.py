@@ -1,30 +1,26 @@
-"""What an erasure leaves to each worker: its own cache, indexes and files, and quiet topics."""
+"""What an erasure leaves to each worker: its own cache and indexes, and quiet topics."""
 
 import asyncio
 import logging
 import secrets
-import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from tidemem.inference.reply_cache import forget_replies, receipts_in
+from tidemem.inference.reply_cache import forget_replies, receipts_in, users_in
 from tidemem.schemas.hashing import stable_id
 from tidemem.schemas.messages import Erasure
 from tidemem.schemas.tables import ERASER, Forgotten, Table, Write, user_hash
 from tidemem.streams.kafka.cluster import WORKERS, Cluster
 from tidemem.streams.kafka.codec import encode_write
+from tidemem.streams.kafka.erasing import Ask, with_events
 from tidemem.streams.kafka.fence import fence
 from tidemem.streams.kafka.sender import Sender
 from tidemem.streams.kafka.shared_log import SharedLog
-from tidemem.streams.kafka.tables import Store
-from tidemem.streams.kafka.tenure import EvictedError
 from tidemem.streams.kafka.topics import CHANGELOG, INTERNAL, LOGS
 from tidemem.streams.shared_view import OvertakenError
 from tidemem.streams.stage import Send, Topic
 
 _REST_SECONDS = 3600.0
-_REST_PER_SECOND = 10  # of compaction
 _POLL_SECONDS = 0.05
 _NOBODY = Write(Table.FORGOTTEN, ("",), None)
 
@@ -33,10 +29,10 @@ log = logging.getLogger(__name__)
 
 class Leftovers:
     def __init__(
-        self, cluster: Cluster, log: SharedLog, store: Store, sender: Sender, cache: Path
+        self, cluster: Cluster, log: SharedLog, ask: Ask, sender: Sender, cache: Path
     ) -> None:
         self._cluster, self._log, self._sender, self._cache = cluster, log, sender, cache
-        self._view, self._store = log.view, store
+        self._view, self._ask = log.view, ask
         self._cleared = 0  # the era
 
     async def clear(self) -> None:
@@ -56,31 +52,6 @@ class Leftovers:
                 moved_on = self._log.until(lambda: forgotten.era != self._cleared)
                 await asyncio.wait_for(moved_on, _REST_SECONDS)
 
-    async def compact(self, is_serving: Callable[[], bool]) -> None:
-        """Until cancelled. It rewrites all of the tables' files, so it rests in between."""
-        forgotten, mark = self._view.forgotten, self._store.path / "compacted-in-era"
-        while True:
-            await self._log.until(lambda: bool(forgotten.era) and not forgotten.under_way)
-            era, began = forgotten.era, time.monotonic()
-            if is_serving() and not (mark.exists() and mark.read_text() == str(era)):
-                with suppress(EvictedError):
-                    await self._until_standbys_have_it(is_serving)
-                    began = time.monotonic()
-                    await asyncio.to_thread(self._store.compact)
-                    mark.write_text(str(era))
-                    log.info("Rewrote this worker's tables after an erasure")
-            rest = min(_REST_PER_SECOND * (time.monotonic() - began), _REST_SECONDS)
-            await asyncio.sleep(max(rest, 10 * _POLL_SECONDS))
-
-    async def _until_standbys_have_it(self, is_serving: Callable[[], bool]) -> None:
-        store, partitions = self._store, self._cluster.partitions(CHANGELOG)
-        followed = [tp for tp in partitions if store.holds(tp.partition)]
-        for tp, end in (await self._cluster.ends(followed)).items():
-            while tp.partition not in store.writing and store.end_of(tp.partition) < end:
-                await asyncio.sleep(_POLL_SECONDS)
-        if not is_serving():
-            raise EvictedError
-
     async def _ask_again(self) -> None:
         """Had the request expired unread, notes would wait for its erasure for ever."""
         markers = list(self._view.forgotten.under_way.values())
@@ -99,19 +70,25 @@ class Leftovers:
         # A reply that is still on its way would be cached after the rest had gone.
         while await shared.run(lambda: shared.awaits_a_model_since_before(era)):
             await asyncio.sleep(_POLL_SECONDS)
-        await asyncio.to_thread(self._forget_replies, markers)
+        await self._forget_replies(markers)
         self._cleared = era
 
-    def _forget_replies(self, markers: list[Forgotten]) -> None:
-        prefix, had = self._cluster.connection.prefix, receipts_in(self._cache)
+    async def _forget_replies(self, markers: list[Forgotten]) -> None:
+        prefix, cache = self._cluster.connection.prefix, self._cache
+        had = await asyncio.to_thread(receipts_in, cache)
         every = {stable_id(prefix, m.user_hash, m.until, m.changes): m for m in markers}
         due = {receipt: marker for receipt, marker in every.items() if receipt not in had}
         if not due:
             return
         hashes = {marker.user_hash for marker in due.values()}
+        suspects: set[str] = set()
         # The replies that carried a word from one user to another may be in other workers' caches.
-        has_spread = any(marker.spread for marker in due.values())
-        forget_replies(self._cache, lambda u: has_spread or user_hash(u) in hashes, due)
+        if any(marker.spread for marker in due.values()):
+            cached = await asyncio.to_thread(users_in, cache)
+            suspects = await with_events(cached, self._ask, self._view.partitions)
+        await asyncio.to_thread(
+            forget_replies, cache, lambda u: u in suspects or user_hash(u) in hashes, due
+        )
         if any(marker.done for marker in due.values()):
             log.info("Cleared this worker's indexes and reply cache after an erasure")
 

@@ -14,7 +14,7 @@ import msgspec
 
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import Settings
-from tidemem.schemas.tables import Forgotten, Row, user_hash
+from tidemem.schemas.tables import Forgotten, user_hash
 from tidemem.streams.http.answering import Answering
 from tidemem.streams.http.metrics import Metrics
 from tidemem.streams.http.node import Answer, Question, UnavailableError
@@ -35,6 +35,7 @@ from tidemem.streams.kafka.homes import partition_of_id
 from tidemem.streams.kafka.leftovers import Leftovers
 from tidemem.streams.kafka.manifest import Manifest
 from tidemem.streams.kafka.partial_view import PartialView
+from tidemem.streams.kafka.rewriting import rewrite_after_erasures
 from tidemem.streams.kafka.sender import Sender, open_sender
 from tidemem.streams.kafka.shared_log import SharedLog, open_shared_log
 from tidemem.streams.kafka.status import read_status
@@ -120,7 +121,7 @@ class KafkaNode:
             Batches(self.worker, cluster, shared_log, sender, metrics),
             metrics,
             retrying=self._retrying,
-            gather=self._gather,
+            gather=partial(gather, ask=self._ask, partitions=view.partitions),
             linger_seconds=terms.linger_seconds,
         )
 
@@ -173,7 +174,8 @@ class KafkaNode:
             patience = 2 * self._terms.session_seconds
             return await self._caller.call(home, ForUser(question), Answer, patience)
         with suppress(EvictedError):
-            return Answer((await self._answering.answer(question)).json, is_current=False)
+            if self._app.store.holds(home):
+                return Answer((await self._answering.answer(question)).json, is_current=False)
         raise UnavailableError("the broker does not answer, and another worker has that user")
 
     async def lag(self) -> dict[Topic, Lag] | None:
@@ -216,12 +218,12 @@ class KafkaNode:
         )
         await self._retrying(self._cluster.workers)  # until the group has a coordinator
         await require_fencing(self._cluster, self._cluster.name(WORKERS))
-        leftovers = Leftovers(self._cluster, shared_log, app.store, self._sender, self.tools.cache)
-        compact = partial(leftovers.compact, lambda: self._owned.tenure is not None)
+        leftovers = Leftovers(self._cluster, shared_log, self._ask, self._sender, self.tools.cache)
+        rewrite = partial(rewrite_after_erasures, self._cluster, shared_log, app.store, self._owned)
         async with asyncio.TaskGroup() as group:
             for work in (self._agents.run(), self._holder.run(), self._answerer.run(self._handle)):
                 group.create_task(work)
-            for work in (self._retrying(leftovers.clear), self._retrying(compact), app.start()):
+            for work in (self._retrying(leftovers.clear), self._retrying(rewrite), app.start()):
                 group.create_task(work)
             raise await app.until_crashed()
 
@@ -239,11 +241,8 @@ class KafkaNode:
             return erasure, self._view.forgotten.rows.get((user_hash(asked.user_id),))
         return await asyncio.to_thread(lambda: list(rows_for(asked, self._app.store, partition)))
 
-    async def _gather(self, marker: Forgotten) -> list[Row]:
-        def ask(partition: int, asked: ForRows) -> Awaitable[list[Pair]]:
-            return self._retrying(partial(self._caller.call, partition, asked, list[Pair]))
-
-        return await gather(marker, ask, self._view.partitions)
+    async def _ask(self, partition: int, asked: ForRows) -> list[Pair]:
+        return await self._retrying(partial(self._caller.call, partition, asked, list[Pair]))
 
     async def _retrying(self, attempt: Callable[[], Awaitable[_T]]) -> _T:
         """Wait out a broker that is down. What no wait can cure, such as a refusal, is raised."""

@@ -37,6 +37,7 @@ class Ownership:
 
     async def take_up(self, tenure: Tenure, partitions: Collection[int]) -> None:
         """Once their tables are recovered. An earlier owner may have left copies behind them."""
+        tenure.require()
         self._store.writing = frozenset(partitions)
         ahead = await self._log.shared.run(partial(self._take_up, set(partitions)))
         self.unshared = {}
@@ -49,7 +50,7 @@ class Ownership:
         self.tenure = None
         async with self._sharing:
             await tenure.end()
-        self._store.writing = frozenset()
+        self.tenure, self._store.writing = None, frozenset()  # a takeover may just have ended
 
     async def store(
         self, tenure: Tenure, writes: Sequence[Write], parcel: Parcel, *, urgent: bool

@@ -25,6 +25,7 @@ from tidemem.streams.kafka.tenure import EvictedError
 _MEMORY_BYTES = 4 * 2**20  # for each partition's write buffers, and for its cache
 _BLOOM_BITS = 10
 _OPEN_FILES = 128
+_REWRITTEN = b"rewritten in era"
 
 
 class Fetched(NamedTuple):
@@ -75,20 +76,22 @@ class Store(rocksdb.Store):
         except Exception as error:  # rocksdict has no type of its own
             raise InputError(f"cannot write to {self.path}: {error}. Check its disk.") from None
 
-    def compact(self) -> None:
+    def rewritten_in(self, partition: int) -> int:
+        return int(self._db(partition).get(_REWRITTEN) or 0)
+
+    def rewrite(self, partition: int, era: int) -> None:
         """Leave no deleted or replaced row in any file."""
-        every_level = rocksdict.CompactOptions()
+        db, every_level = self._db(partition), rocksdict.CompactOptions()
         every_level.set_bottommost_level_compaction(rocksdict.BottommostLevelCompaction.force())
-        for partition, db in list(self._dbs.items()):
-            try:
-                db.flush()
-                db.compact_range(None, None, every_level)
-                # The list of files quotes their first and last keys, until it is written anew.
-                db.put(b"", b"")
-                db.flush()
-            except Exception:
-                if self.holds(partition):
-                    raise
+        try:
+            db.flush()
+            db.compact_range(None, None, every_level)
+            # The list of files quotes their first and last keys, until it is written anew.
+            db.put(_REWRITTEN, b"%d" % era)
+            db.flush()
+        except Exception:
+            if self._db(partition) is db:  # or else it was deleted meanwhile
+                raise
 
     def apply_changelog_batch(
         self, batch: Iterable[Any], to_key: Callable[[Any], Any], to_value: Callable[[Any], Any]

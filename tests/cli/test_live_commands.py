@@ -98,7 +98,7 @@ def test_publish_then_tail_status_recommend_and_explain(tidemem, files, stack):
     assert (status["workers"], status["memory_backlog"], status["dead_letters"]) == (1, 0, 0)
     assert "1 worker" in tidemem("status", *stack.flags)[1]
     tailed = as_json(tidemem("tail", *stack.flags, "--all", "--user=u7", "--count=1", "--json"))
-    assert (tailed["user_id"], bool(tailed["items"])) == ("u7", True)
+    assert (tailed["user_id"], len(tailed["items"])) == ("u7", 10)
     stack.produce(Topic.REQUESTS, [{"request_id": "the\x1blast", "user_id": "u0"}])
     stack.runtime.drain()
     assert r"after the\x1blast" in tidemem("tail", *stack.flags, "--last=1", "--count=1")[1]

@@ -26,10 +26,9 @@ _TITLE_CHARACTERS = 60
 
 
 def run(arguments: Namespace) -> None:
-    memory = memory_of(arguments)
-    users = memory.view.events.user_ids()
-    if arguments.user not in users:
-        examples = ", ".join(map(repr, list(users)[-3:]))
+    memory = memory_of(arguments, arguments.user if arguments.kafka else None)
+    if arguments.user not in memory.view.events.user_ids():
+        examples = ", ".join(map(repr, list(memory.view.users.names.values())[-3:]))
         hint = f"its user ids look like {examples}" if examples else "it has seen no event yet"
         raise InputError(f"{memory.name} has no user {arguments.user!r}; {hint}")
     explanation = explain(arguments.user, arguments.k, memory.view, memory.settings)

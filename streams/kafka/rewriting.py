@@ -1,0 +1,46 @@
+"""Getting erased rows out of RocksDB's files, where a deletion only hides them."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+
+from tidemem.streams.kafka.cluster import Cluster
+from tidemem.streams.kafka.ownership import Ownership
+from tidemem.streams.kafka.shared_log import SharedLog
+from tidemem.streams.kafka.tables import Store
+from tidemem.streams.kafka.tenure import EvictedError, Tenure
+from tidemem.streams.kafka.topics import CHANGELOG
+
+_POLL_SECONDS = 0.5
+_REST_PER_SECOND, _LONGEST_REST_SECONDS = 10, 3600.0
+
+log = logging.getLogger(__name__)
+
+
+async def rewrite_after_erasures(
+    cluster: Cluster, shared_log: SharedLog, store: Store, ownership: Ownership
+) -> None:
+    """Until cancelled. It rewrites whole partitions, so it rests in between."""
+    forgotten = shared_log.view.forgotten
+    while True:
+        await shared_log.until(lambda: bool(forgotten.era) and not forgotten.under_way)
+        began = time.monotonic()
+        with suppress(EvictedError):
+            if ownership.tenure:
+                await _rewrite(cluster, store, ownership.tenure, forgotten.era)
+        rest = min(_REST_PER_SECOND * (time.monotonic() - began), _LONGEST_REST_SECONDS)
+        await asyncio.sleep(max(rest, _POLL_SECONDS))
+
+
+async def _rewrite(cluster: Cluster, store: Store, tenure: Tenure, era: int) -> None:
+    held = (tp for tp in cluster.partitions(CHANGELOG) if store.holds(tp.partition))
+    if not (due := [tp for tp in held if store.rewritten_in(tp.partition) != era]):
+        return
+    for (_, number), end in (await cluster.ends(due)).items():
+        while number not in store.writing and store.end_of(number) < end:  # a standby is behind
+            tenure.require()
+            await asyncio.sleep(_POLL_SECONDS)
+        tenure.require()
+        await asyncio.to_thread(store.rewrite, number, era)
+    log.info("Rewrote this worker's tables after an erasure")
