@@ -102,7 +102,9 @@ class Holder:
                 read_to = await self.tenure.save_progress()
                 await self._retrying(partial(trim, self._cluster, read_to | needed_from))
                 await self._retrying(self._log.catch_up)
-                self._disk.mark_current()
+                if self.ownership.tenure:  # and so no partition is about to be opened
+                    self._app.store.delete_unassigned()
+                    self._disk.mark_current()
             needed_from = self._checkpointed
             await asyncio.sleep(_TRIM_SECONDS)
 

@@ -14,7 +14,7 @@ from tidemem.streams.kafka.shared_log import open_shared_log
 from tidemem.streams.kafka.topics import CHANGELOG
 
 
-class _Rows(dict[bytes, bytes | None]):
+class HeldRows(dict[bytes, bytes | None]):
     def get_row(self, partition: int, table: Table, *key: str) -> bytes | None:
         return self.get(encode_key(table, key))
 
@@ -27,7 +27,7 @@ async def read_user(
     cluster: Cluster, manifest: Manifest, user_id: str, advance: Callable[[int], None]
 ) -> View:
     """The shared state, and the user's rows from their partition of the changelog."""
-    home, rows = partition_of_id(user_id, manifest.partitions), _Rows()
+    home, rows = partition_of_id(user_id, manifest.partitions), HeldRows()
     theirs = (key_prefix(Table.EVENTS, user_id), key_prefix(Table.NOTES, user_owner(user_id)))
     spans = {tp: span for tp, span in (await cluster.spans(CHANGELOG)).items() if tp[1] == home}
     async for record in cluster.read(spans):

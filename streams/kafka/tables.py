@@ -15,7 +15,6 @@ import faust
 import rocksdict
 from aiokafka import ConsumerRecord
 from faust.stores import rocksdb
-from faust.types import TP
 
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.tables import Table
@@ -104,14 +103,9 @@ class Store(rocksdb.Store):
             except Exception as error:
                 self.failure = error
 
-    async def on_rebalance(
-        self, assigned: set[TP], revoked: set[TP], newly_assigned: set[TP], generation_id: int = 0
-    ) -> None:
-        """Only assigned partitions stay on the disk: the others would miss erasures."""
-        await super().on_rebalance(assigned, revoked, newly_assigned, generation_id)
-        changelog = self.table.changelog_topic.get_topic_name()
-        kept = {self.partition_path(tp.partition) for tp in assigned if tp.topic == changelog}
-        for path in set(self.path.glob("*.db")) - kept:
+    def delete_unassigned(self) -> None:
+        """They would miss erasures."""
+        for path in set(self.path.glob("*.db")) - set(map(self.partition_path, self._dbs)):
             shutil.rmtree(path)
 
     def _recover(self, partition: int, fetched: Fetched) -> None:

@@ -158,6 +158,8 @@ async def _settings(
     (response,) = await cluster.admin.describe_configs(resources)
     settings = {}
     for code, message, _, name, entries in response.resources:
+        if code and for_code(code).retriable:  # as from a broker that has just started
+            raise for_code(code)(name)
         if code:
             cause = message or for_code(code).__name__
             raise InputError(f"cannot read the settings of the topic {name}: {cause}")

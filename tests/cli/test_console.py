@@ -11,6 +11,8 @@ from builders import event, shelf
 from live import eventually
 from served import served
 
+from tidemem.streams.kafka.homes import partition_of_id
+
 pytestmark = pytest.mark.slow
 
 USER = f"{MARKUP}/ann?#"
@@ -75,6 +77,9 @@ def test_on_two_workers(stack):
     stack.create_topics()
     workers = stack.start(), stack.start()
     stack.runtime.await_workers(2)
+    eventually(lambda: len(workers[0].ready().partitions[0]) == 2)
+    if partition_of_id(USER, 4) not in workers[0].partitions[0]:  # the owner scores their lists
+        workers = workers[::-1]
     with ThreadPoolExecutor(1) as thread:  # this one has the stack's event loop
         thread.submit(drive, *workers).result()
 

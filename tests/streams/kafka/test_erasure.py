@@ -10,14 +10,14 @@ import msgspec
 import pytest
 from aiokafka.admin import NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
-from builders import START, event, shelf
+from builders import START, Driver, event, shelf, tables_of, tasteful_log
 from live import PATIENCE_SECONDS, eventually
 from msgspec.structs import replace
 from planted import LOG, THEIRS, USER, WORD, bytes_under, echo, traces
 
 from tidemem.schemas.hashing import stable_hash
 from tidemem.schemas.messages import Evidence, MemoryJob
-from tidemem.schemas.tables import Source
+from tidemem.schemas.tables import Source, Table, Write
 from tidemem.streams.kafka.codec import decode_pair
 from tidemem.streams.kafka.leftovers import close_segments
 from tidemem.streams.kafka.manifest import FORMAT_VERSION, Manifest, read_manifest, write_manifest
@@ -32,6 +32,7 @@ STORED = Path(__file__).parent / "stored"
 PARTITIONS = 2
 HOURLY = {"segment.ms": "500", "retention.ms": "-1", "max.message.bytes": "8000000"}
 CLEARED = "Cleared this worker's indexes and reply cache"
+HAD = ("tea0", "tea1", "only-theirs", "tea2", "tea3", "bike1")
 REWROTE = "Rewrote this worker's tables"
 ADDED = (
     "progress",
@@ -140,6 +141,45 @@ def test_a_planted_word_goes_for_good_though_its_worker_is_killed(
             break
     assert stored(stack) == set()
     assert json.loads(tidemem("forget", *stack.flags, USER, "--json")[1])["already_forgotten"]
+
+
+def test_an_erasure_over_two_workers_leaves_what_one_process_would(stack, tidemem):
+    here, log = Driver(shelf()), tasteful_log(users=24, days=6)
+    log += [event(USER, item, 2 + n / 8, text="great taste") for n, item in enumerate(HAD)]
+    log = sorted(log, key=lambda row: row["timestamp"])
+    stack.create_topics().produce(Topic.ITEMS, shelf())
+    workers = [stack.start("--requests-only", AN_HOUR="1") for _ in range(2)]
+    stack.runtime.await_workers(2)
+    stack.runtime.drain()
+    stack.send(log)
+    stack.runtime.drain()
+    for table, rows in tables_of(stack.runtime.view()).items():  # both begin from the same rows
+        here.worker.apply(Write(table, key, row) for key, row in rows.items())
+    assert all(traces(bytes_under(worker.data)) == {USER} for worker in workers)
+
+    removed = json.loads(tidemem("forget", *stack.flags, USER, "--json")[1])["removed"]
+    assert removed == msgspec.to_builtins(here.forget(USER).removed)
+    assert removed["shared_notes_rebuilt"]
+    stack.runtime.drain()
+    there = tables_of(stack.runtime.view())
+    for table in (Table.EVENTS, Table.NOTES, Table.LINEAGE):
+        assert there[table] == here.tables()[table]
+    shared = stack.shared_view()
+    assert (USER in shared.users.names.values(), shared.catalogue.numbers.find("only-theirs")) == (
+        False,
+        None,
+    )
+    assert shared.sizes() == here.view.sizes()
+    for worker in workers:
+        assert USER not in str([worker.json(f"/users/u{n}/memory") for n in range(6)])
+        eventually(lambda w=worker: REWROTE in w.log)
+        assert traces(bytes_under(worker.data)) == set()
+
+    async def shared_records():
+        spans = await stack.cluster.spans("shared") | await stack.cluster.spans("checkpoints")
+        return [record.key + (record.value or b"") async for record in stack.cluster.read(spans)]
+
+    eventually(lambda: not traces(*stack.run(shared_records())))
 
 
 def test_a_users_words_leave_the_brokers_disk_though_the_model_is_down(

@@ -1,14 +1,18 @@
 """Things are killed, and nothing is lost or counted twice."""
 
+import re
 import shutil
 import signal
+import time
 
 import pytest
-from aiokafka.admin import NewTopic
+from aiokafka.admin import NewTopic, RecordsToDelete
 from broker import Broker, free_port
 from builders import event, shelf, tasteful_log
 from live import Stack, eventually, stored_notes
 
+from tidemem.streams.kafka.fence import fence
+from tidemem.streams.kafka.homes import partition_of_id
 from tidemem.streams.kafka.status import read_status
 from tidemem.streams.stage import Topic
 
@@ -102,6 +106,38 @@ def test_workers_that_froze_as_they_wrote_change_nothing_when_they_wake(stack, t
     stack.verify()
 
 
+def test_a_standby_takes_over_and_a_restart_resumes_from_its_disk(stack):
+    def recovered(worker):
+        return int(re.findall(r"recovered (\d+) offsets", worker.log)[-1])
+
+    first, second = stocked(stack, workers=2, CRAMPED="1", AN_HOUR="1")
+    before, during, after = parts(3, users=120)
+    for part in (before, during):
+        stack.send(part)
+        stack.runtime.drain()
+    stack.verify()
+    (own, standbys), rows = second.partitions, len(stack.changelog())
+    assert (len(own), first.partitions) == (2, (standbys, own))
+    # The shared log is trimmed, so what follows must start from a checkpoint.
+    eventually(lambda: min(s.start for s in stack.run(stack.cluster.spans("shared")).values()))
+
+    first.process.kill()
+    stack.send(after)
+    stack.verify()
+    assert (second.partitions, recovered(second) < rows / 20) == (([0, 1, 2, 3], []), True)
+    assert second.stop() == 0
+    stack.verify_disk(second, range(4))
+    third = stack.start("--standbys=0", data=second.data, AN_HOUR="1").ready()
+    assert recovered(third) < rows / 20
+
+    fourth = stack.start("--standbys=0").ready()
+    stack.runtime.await_workers(2)
+    stack.verify()
+    assert recovered(fourth) > rows / 4
+    for worker in (third, fourth):  # each holds only its own
+        eventually(lambda w=worker: len(list(w.data.glob("tables/*/*/*/*.db"))) == 2)
+
+
 def test_a_broker_restart(tmp_path):
     with Broker(tmp_path, free_port()) as broker, Stack(broker.address, tmp_path) as stack:
         workers = stocked(stack, workers=2)
@@ -112,8 +148,10 @@ def test_a_broker_restart(tmp_path):
         broker.kill()
         assert workers[0].get("/health").status == 200
         assert workers[0].get("/ready").status == 503
-        stale = workers[0].get("/users/u0/recommendations")
-        assert (stale.status, stale.headers["Tidemem-Stale"]) == (200, "true")
+        owners = {partition_of_id(row["user_id"], 4): row["user_id"] for row in before}
+        for partitions in workers[0].partitions:  # its own, and a standby
+            stale = workers[0].get(f"/users/{owners[partitions[0]]}/memory")
+            assert (stale.status, stale.headers["Tidemem-Stale"]) == (200, "true")
         broker.start()
         eventually(lambda: all(worker.get("/ready").status == 200 for worker in workers))
         stack.send(after)
@@ -155,6 +193,9 @@ def test_a_rebuild_from_a_compacted_changelog_calls_no_model(stack):
     memory = first.json("/users/u0/memory")
     assert first.stop() == 0
     shutil.rmtree(first.data)
+    for _ in range(3):  # compaction leaves their markers as empty batches
+        stack.run(fence(stack.cluster, stack.prefix + "workers-nobody", ["changelog"]))
+        time.sleep(0.2)
     written = sum(span.stop for span in stack.run(stack.cluster.spans("changelog")).values())
     eventually(lambda: len(stack.changelog()) < 0.9 * written)
 
@@ -165,6 +206,21 @@ def test_a_rebuild_from_a_compacted_changelog_calls_no_model(stack):
     assert rebuilt["items"][0]["item_id"].startswith("tea")
     assert second.metric("encoded_texts_total") == second.metric("written_notes_total") == 0
     assert "Traceback" not in second.log
+
+
+def test_a_changelog_that_lost_its_shared_state_is_refused_until_it_is_derived_anew(stack, tidemem):
+    (first,) = stocked(stack)
+    stack.send(tasteful_log(users=12))
+    tables = stack.verify()
+    assert first.stop() == 0
+    lost = dict.fromkeys(stack.cluster.partitions("shared"), RecordsToDelete(-1))
+    stack.run(stack.cluster.admin.delete_records(lost))
+    code, _, err = tidemem("recommend", *stack.flags, "u0")
+    assert (code, "tidemem migrate" in err) == (2, True)
+    assert "is now up to date" in tidemem("migrate", *stack.flags)[1]
+    assert tidemem("recommend", *stack.flags, "u0")[0] == 0
+    stack.start()
+    assert stack.verify() == tables
 
 
 def test_a_stalled_writer_makes_memory_stale_and_delays_nothing_else(stack, tmp_path):

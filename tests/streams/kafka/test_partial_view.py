@@ -1,0 +1,145 @@
+"""A worker's view and the shared log's updates, beside one process that holds everything."""
+
+from collections import defaultdict
+
+import numpy as np
+import pytest
+from builders import Driver, event, shelf, tables_of, tasteful_log
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tidemem.operators.explain.explanation import explain
+from tidemem.operators.pruning.absorb import absorb
+from tidemem.schemas.parsing import parse_interaction
+from tidemem.schemas.settings import Settings
+from tidemem.schemas.tables import Event, Forgotten, Table, Write, user_hash
+from tidemem.state.shared.item_rows import Tie
+from tidemem.state.view import View
+from tidemem.streams.kafka import partial_view
+from tidemem.streams.kafka.codec import encode_write
+from tidemem.streams.kafka.one_user import HeldRows
+from tidemem.streams.kafka.partial_view import PartialView
+from tidemem.streams.kafka.updates import apply_updates, updates_for
+
+SETTINGS = Settings()
+KINDS = (None, "view", "cart", "refund", "dislike", "impression")
+STEPS = st.tuples(st.integers(0, 4), st.integers(0, 7), st.sampled_from(KINDS))
+LOGS = st.lists(STEPS, min_size=1, max_size=30).map(
+    lambda steps: [
+        Event.of(parse_interaction(event(f"u{user}", f"i{item}", day, kind=kind)))
+        for day, (user, item, kind) in enumerate(steps)
+    ]
+)
+
+
+class Owner:
+    """One worker with every partition, and a dictionary for its disk."""
+
+    def __init__(self, dimension=8):
+        self.rows, self.latest = HeldRows(), defaultdict(dict)
+        self.view = PartialView(dimension, SETTINGS, 1, self.rows)
+        self.view.owned.add(0)
+
+    def store(self, writes):
+        self.rows.update(map(encode_write, writes))
+        self.view.apply_stored(writes)
+
+    def observe(self, events, *, erased=False, times=1):
+        with self.view.holding({e.user_id for e in events}):
+            updates = updates_for(events, self.view, SETTINGS.feedback, erased=erased)
+            self.store([Write(Table.EVENTS, e.key, None if erased else e) for e in events])
+        for _ in range(times):
+            apply_updates(updates, self.view, self.latest)
+
+
+def whole(events):
+    view = View(8)
+    view.apply(Write(Table.EVENTS, e.key, e) for e in events)
+    absorb(view, SETTINGS)
+    return view
+
+
+def item_rows(view, counters, ties):
+    """By id, since views number their items as they meet them."""
+    ids, rows, found = view.catalogue.numbers.ids, view.shared.rows, {}
+    for item in np.flatnonzero(rows.counters["events"]):
+        own = rows.counters[item]
+        listed = zip(rows.neighbors[item, : own["neighbors"]], rows.ties[item], strict=False)
+        visitors = rows.visitors["user"][item, : own["visitors"]].tolist()
+        found[ids[item]] = (
+            [np.round(own[name], 3).tolist() for name in counters],
+            {ids[other]: sums[ties].round(3).tolist() for other, sums in listed},
+            sorted(view.users.names[key] for key in visitors),
+        )
+    return found
+
+
+@settings(max_examples=30)
+@given(LOGS, st.integers(1, 9), st.integers(1, 2))
+def test_updates_give_the_item_rows_that_absorbing_does_though_they_come_twice(log, size, times):
+    owner, expected = Owner(), whole(log)
+    for first in range(0, len(log), size):
+        owner.observe(log[first : first + size], times=times)
+        owner.view.reload()
+    parts = (expected.shared.rows.counters.dtype.names, list(Tie))
+    assert item_rows(owner.view, *parts) == item_rows(expected, *parts)
+    assert owner.view.sizes() == expected.sizes()
+
+
+@settings(max_examples=30)
+@given(LOGS, st.integers(1, 9))
+def test_a_retraction_leaves_the_counts_and_ties_of_the_others(log, size):
+    owner, user = Owner(), log[0].user_id
+    owner.observe(log)
+    marker = Forgotten(user_hash(user), log[-1].timestamp, 1)
+    owner.view.put(marker)
+    theirs = [e for e in reversed(log) if e.user_id == user]
+    for first in range(0, len(theirs), size):
+        owner.observe(theirs[first : first + size], erased=True, times=2)
+    owner.view.put(Forgotten(marker.user_hash, marker.until, 2, done=True))
+    expected, parts = (
+        whole([e for e in log if e.user_id != user]),
+        (("events", "ever", "against", "returns"), [Tie.USERS]),
+    )
+    assert item_rows(owner.view, *parts) == item_rows(expected, *parts)
+    assert (owner.view.sizes(), user in owner.view.users.names.values()) == (
+        expected.sizes(),
+        False,
+    )
+    # A negative zero would send a kernel outside its histogram.
+    assert not np.signbit(owner.view.shared.rows.counters["heat"]).any()
+
+
+@pytest.fixture
+def owner_of_a_memory():
+    pipeline = Driver(shelf())
+    pipeline.send_daily(tasteful_log(users=60))
+    owner = Owner(pipeline.encoder.dimension)
+    for table, rows in tables_of(pipeline.view).items():
+        if table == Table.EVENTS:
+            owner.observe(list(rows.values()))
+        else:
+            owner.store([Write(table, key, row) for key, row in rows.items()])
+    return owner, pipeline
+
+
+def test_a_few_users_are_held_and_any_is_read_back_whole(owner_of_a_memory, monkeypatch):
+    def memory(view, user):
+        found = explain(user, 3, view, SETTINGS)
+        return found.events, found.notes
+
+    monkeypatch.setattr(partial_view, "_HELD_BYTES", 40_000)
+    owner, pipeline = owner_of_a_memory
+    for user in [f"u{n}" for n in range(60)] * 2:
+        with owner.view.holding([user]):
+            assert memory(owner.view, user) == memory(pipeline.view, user)
+        assert 0 < len(owner.view.events.user_ids()) <= 5
+    assert len(owner.view.users.histories.edges.rows) < len(pipeline.view.events)
+
+
+def test_a_table_that_is_behind_an_erasure_gives_nothing_of_that_user(owner_of_a_memory):
+    owner, _ = owner_of_a_memory
+    owner.view.put(Forgotten(user_hash("u0"), 2e9, 2, done=True))
+    with owner.view.holding(["u0", "u1"]):
+        assert set(owner.view.events.user_ids()) == {"u1"}
+        assert not owner.view.memory.of("user:u0")
