@@ -76,12 +76,13 @@ class Ownership:
         self, writes: Sequence[Write], parcel: Parcel, ends: Offsets, ticket: object
     ) -> list[Write]:
         del self._under_way[ticket]
-        for tp, groups in parcel.items():
-            number = tp.partition
-            self._ends[number] = max(self._ends[number], ends[tp])
+        rows = {tp.partition: groups for tp, groups in parcel.items()}
+        self._ends |= {tp.partition: max(end, self._ends[tp.partition]) for tp, end in ends.items()}
+        for number in self._ends:
             # Another stage's rows may lie before these in the changelog, and not be here yet.
             whole_to = min(own[number] for own in (self._ends, *self._under_way.values()))
-            self._store.write(number, itertools.chain.from_iterable(groups), whole_to)
+            if number in rows or whole_to > self._store.end_of(number):
+                self._store.write(number, itertools.chain(*rows.get(number, ())), whole_to)
         self._view.apply_stored(self.on_stored(writes))
         shared = [
             write for write in writes if is_shared(write.table, write.key, self._view.settings)
