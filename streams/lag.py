@@ -7,14 +7,14 @@ from msgspec import Struct
 from tidemem.streams.stage import Topic
 
 _MEMORY_WORK = (Topic.MEMORY_JOBS, Topic.REFLECTIONS)
-_FEEDS_MEMORY = (
+FEEDS_NOTES = (  # in the order that records flow, and with no wait for LM_Mem
     Topic.ITEMS,
     Topic.ITEMS_BY_ID,
     Topic.INTERACTIONS,
     Topic.INTERACTIONS_BY_USER,
     Topic.PREFERENCES,
     Topic.SAID,
-    *_MEMORY_WORK,
+    Topic.MEMORY_JOBS,
 )
 
 
@@ -30,4 +30,4 @@ def memory_backlog(lag: Mapping[Topic, Lag]) -> int:
 
 def memory_staleness(lag: Mapping[Topic, Lag]) -> float:
     """The longest wait, in seconds, of anything that memory has yet to take in."""
-    return max(lag[topic].seconds for topic in _FEEDS_MEMORY)
+    return max(lag[topic].seconds for topic in (*FEEDS_NOTES, Topic.REFLECTIONS))

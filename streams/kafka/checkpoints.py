@@ -22,6 +22,7 @@ from tidemem.schemas.tables import ROW_TYPES, Key, Row, Table
 from tidemem.state.snapshots.item_rows import LAYOUT, item_row_frames, restore_item_rows
 from tidemem.state.view import View
 from tidemem.streams.kafka.cluster import Cluster, Offsets
+from tidemem.streams.kafka.codec import NO_ROW
 from tidemem.streams.kafka.partial_view import PartialView, is_shared
 from tidemem.streams.kafka.progress import Progress, parcel_of_progress, read_progress
 from tidemem.streams.kafka.sender import Parcel, Sender
@@ -79,9 +80,11 @@ async def begin_shared_log(
     """From a whole view that has absorbed its events, while no worker runs."""
     rows = ((table, row) for table in _SHARED_TABLES for row in view.rows(table))
     copies = {(table, row.key): row for table, row in rows if is_shared(table, row.key, settings)}
+    # A log that was deleted and made anew then ends before the checkpoint, and so is noticed.
+    await sender.deliver({tp: [[NO_ROW]] for tp in cluster.partitions(SHARED)})
     (span,) = (await cluster.spans(SHARED)).values()
     # Workers that start together each begin an empty memory, and the last must hide nothing.
-    end = span.stop if copies or len(view.catalogue) else span.start
+    end = span.stop if copies or len(view.catalogue) else span.start + 1
     start, _ = await write_checkpoint(
         cluster, sender.deliver, frames_of(view, Followed(end, copies))
     )

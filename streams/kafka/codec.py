@@ -13,6 +13,7 @@ from tidemem.schemas.tables import ROW_TYPES, Key, Table, Write
 from tidemem.streams.stage import OUTPUTS, Send
 
 Pair = tuple[bytes, bytes | None]  # a row's key and value
+NO_ROW = (b'["forgotten",""]', None)  # a deletion that changes nothing
 
 _BROKER_TIME = 1  # Kafka's code for LogAppendTime
 

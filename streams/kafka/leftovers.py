@@ -9,9 +9,9 @@ from pathlib import Path
 from tidemem.inference.reply_cache import forget_replies, receipts_in, users_in
 from tidemem.schemas.hashing import stable_id
 from tidemem.schemas.messages import Erasure
-from tidemem.schemas.tables import ERASER, Forgotten, Table, Write, user_hash
+from tidemem.schemas.tables import ERASER, Forgotten, user_hash
 from tidemem.streams.kafka.cluster import WORKERS, Cluster
-from tidemem.streams.kafka.codec import encode_write
+from tidemem.streams.kafka.codec import NO_ROW
 from tidemem.streams.kafka.erasing import Ask, with_events
 from tidemem.streams.kafka.fence import fence
 from tidemem.streams.kafka.sender import Sender
@@ -22,7 +22,6 @@ from tidemem.streams.stage import Send, Topic
 
 _REST_SECONDS = 3600.0
 _POLL_SECONDS = 0.05
-_NOBODY = Write(Table.FORGOTTEN, ("",), None)
 
 log = logging.getLogger(__name__)
 
@@ -95,6 +94,6 @@ class Leftovers:
 
 async def close_segments(cluster: Cluster, sender: Sender) -> None:
     """A broker cleans only closed segments, and closes an old one only when written to."""
-    await sender.deliver({tp: [[encode_write(_NOBODY)]] for tp in cluster.partitions(CHANGELOG)})
+    await sender.deliver({tp: [[NO_ROW]] for tp in cluster.partitions(CHANGELOG)})
     # Fencing nobody writes a marker, which no stage has to read.
     await fence(cluster, f"{cluster.name(WORKERS)}-{secrets.token_hex(8)}", (*INTERNAL, *LOGS))

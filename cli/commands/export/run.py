@@ -20,6 +20,7 @@ from tidemem.streams.kafka.changelog import read_view
 from tidemem.streams.kafka.cluster import Cluster
 from tidemem.streams.kafka.manifest import require_manifest
 from tidemem.streams.kafka.status import read_status
+from tidemem.streams.lag import FEEDS_NOTES
 from tidemem.streams.local.database import FILE_NAME, open_database
 
 
@@ -65,6 +66,10 @@ def _in_folder(folder: Path, progress: Progress) -> _Found:
 
 
 async def _on_kafka(progress: Progress, cluster: Cluster) -> _Found:
-    manifest, status = await require_manifest(cluster), await read_status(cluster)
+    manifest = await require_manifest(cluster)
+    if (await cluster.workers())[0]:
+        progress("Waiting for the records that have been sent", None)
+        await cluster.barrier(FEEDS_NOTES)
+    status = await read_status(cluster)
     view = await read_view(cluster, manifest, progress("Reading the changelog", None))
     return _Found(view, manifest.settings, sum(lag.records for lag in status.lag.values()))
