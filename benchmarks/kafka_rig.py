@@ -27,12 +27,12 @@ from tidemem.schemas.tables import Table, Write
 from tidemem.state.view import View
 from tidemem.streams.embedded import EmbeddedRuntime
 from tidemem.streams.kafka.connection import Connection
-from tidemem.streams.kafka.disk import folder_of
 from tidemem.streams.kafka.manifest import read_manifest
 from tidemem.streams.kafka.remote import open_remote
 from tidemem.streams.kafka.status import STAGED
 from tidemem.streams.kafka.topics import CHANGELOG, ensure_topics
 from tidemem.streams.kafka.warm_start import warm_start
+from tidemem.streams.kafka.worker.disk import folder_of
 from tidemem.streams.stage import Topic, Worker
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "scripts"))

@@ -7,12 +7,9 @@ The two replays are kept in runs/benchmarks, and are not run again.
 
 import json
 import os
-import re
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import duckdb

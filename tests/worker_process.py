@@ -21,9 +21,10 @@ import tidemem.cli.commands.serve.run
 import tidemem.cli.commands.worker.run
 from tidemem.cli.main import main
 from tidemem.operators.notes.extractive import ExtractiveWriter
-from tidemem.streams.kafka import agents, holder, leftovers, partial_view
-from tidemem.streams.kafka.agents import Agents
-from tidemem.streams.kafka.tenure import Tenure
+from tidemem.streams.kafka.shared import partial_view
+from tidemem.streams.kafka.worker import agents, holder, leftovers
+from tidemem.streams.kafka.worker.agents import Agents
+from tidemem.streams.kafka.worker.tenure import Tenure
 
 source = contextvars.ContextVar("source", default=None)
 

@@ -27,11 +27,11 @@ from tidemem.schemas.parsing import parse_interaction
 from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import Event, NoteKind, Table, Write
 from tidemem.streams.kafka.codec import encode_write
-from tidemem.streams.kafka.ownership import COPIES_A_SECOND
 from tidemem.streams.kafka.sender import open_sender
-from tidemem.streams.kafka.shared_log import UPDATES
+from tidemem.streams.kafka.shared.shared_log import UPDATES
+from tidemem.streams.kafka.shared.updates import updates_for
 from tidemem.streams.kafka.topics import SHARED
-from tidemem.streams.kafka.updates import updates_for
+from tidemem.streams.kafka.worker.ownership import COPIES_A_SECOND
 from tidemem.streams.stage import Topic
 
 USERS, ITEMS, EVENTS_PER_USER = 5000, 5000, 8

@@ -22,10 +22,10 @@ from tidemem.replay.progress import Progress
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import DEFAULT_WORKERS, Settings
 from tidemem.streams.kafka.deployment import begin
-from tidemem.streams.kafka.disk import folder_of
 from tidemem.streams.kafka.manifest import require_manifest, write_manifest
 from tidemem.streams.kafka.remote import RemoteRuntime, open_remote
 from tidemem.streams.kafka.topics import ALL, delete_topics, ensure_topics
+from tidemem.streams.kafka.worker.disk import folder_of
 
 _SHOWN_LOG_BYTES = 2000
 _PROGRAM = ("-P", "-m", "tidemem.cli", "worker")

@@ -24,8 +24,8 @@ from tidemem.streams.kafka.cluster import Cluster
 from tidemem.streams.kafka.codec import decode_record
 from tidemem.streams.kafka.connection import BROKER_ERRORS
 from tidemem.streams.kafka.sender import Sender
-from tidemem.streams.kafka.tenure import EvictedError
 from tidemem.streams.kafka.topics import CALLS, REPLIES
+from tidemem.streams.kafka.worker.tenure import EvictedError
 
 _REPEAT_SECONDS = 0.5
 _SEND_SECONDS = 2.0

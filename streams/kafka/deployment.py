@@ -12,7 +12,6 @@ from tidemem.schemas.hashing import stable_id
 from tidemem.schemas.settings import DEFAULT_ENCODER, Settings
 from tidemem.schemas.settings_file import check_revision
 from tidemem.state.view import View
-from tidemem.streams.kafka.checkpoints import begin_shared_log
 from tidemem.streams.kafka.cluster import Cluster
 from tidemem.streams.kafka.manifest import (
     Manifest,
@@ -22,6 +21,7 @@ from tidemem.streams.kafka.manifest import (
     write_manifest,
 )
 from tidemem.streams.kafka.sender import open_sender
+from tidemem.streams.kafka.shared.checkpoints import begin_shared_log
 from tidemem.streams.kafka.topics import CHANGELOG, CHECKPOINTS, MANIFEST
 
 log = logging.getLogger(__name__)

@@ -16,7 +16,6 @@ from tidemem.schemas.messages import MemoryJob
 from tidemem.schemas.tables import Table, Write
 from tidemem.state.view import View
 from tidemem.streams.kafka.changelog import live_rows
-from tidemem.streams.kafka.checkpoints import begin_shared_log, has_usable_checkpoint
 from tidemem.streams.kafka.cluster import WORKERS, Cluster
 from tidemem.streams.kafka.codec import decode_record, encode_key
 from tidemem.streams.kafka.homes import partition_of_row
@@ -28,6 +27,7 @@ from tidemem.streams.kafka.manifest import (
     write_manifest,
 )
 from tidemem.streams.kafka.sender import Parcel, Sender, open_sender
+from tidemem.streams.kafka.shared.checkpoints import begin_shared_log, has_usable_checkpoint
 from tidemem.streams.kafka.topics import ensure_topics, keep_unread
 from tidemem.streams.relearn import relearn
 from tidemem.streams.stage import Send, Topic

@@ -9,8 +9,8 @@ from tidemem.streams.kafka.cluster import Cluster
 from tidemem.streams.kafka.codec import encode_key, key_prefix
 from tidemem.streams.kafka.homes import partition_of_id
 from tidemem.streams.kafka.manifest import Manifest
-from tidemem.streams.kafka.partial_view import PartialView
-from tidemem.streams.kafka.shared_log import open_shared_log
+from tidemem.streams.kafka.shared.partial_view import PartialView
+from tidemem.streams.kafka.shared.shared_log import open_shared_log
 from tidemem.streams.kafka.topics import CHANGELOG
 
 

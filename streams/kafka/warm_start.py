@@ -10,11 +10,11 @@ from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import Table, Write
 from tidemem.state.view import View
-from tidemem.streams.kafka.checkpoints import begin_shared_log
 from tidemem.streams.kafka.cluster import Cluster
 from tidemem.streams.kafka.manifest import Manifest, holds_memory, read_manifest, write_manifest
-from tidemem.streams.kafka.partial_view import is_shared
 from tidemem.streams.kafka.sender import open_sender
+from tidemem.streams.kafka.shared.checkpoints import begin_shared_log
+from tidemem.streams.kafka.shared.partial_view import is_shared
 from tidemem.streams.kafka.topics import CHANGELOG
 
 _ROWS_AT_ONCE = 4096

@@ -31,9 +31,9 @@ from tidemem.streams.kafka.cluster import open_cluster
 from tidemem.streams.kafka.connection import Connection
 from tidemem.streams.kafka.deployment import join
 from tidemem.streams.kafka.manifest import holds_memory
-from tidemem.streams.kafka.node import Terms, open_node
-from tidemem.streams.kafka.spend import open_ledger
 from tidemem.streams.kafka.topics import ensure_topics
+from tidemem.streams.kafka.worker.node import Terms, open_node
+from tidemem.streams.kafka.worker.spend import open_ledger
 from tidemem.streams.tools import Tools
 
 log = logging.getLogger(__name__)

@@ -19,9 +19,9 @@ from tidemem.schemas.methods import method_named
 from tidemem.schemas.tables import Table, Write
 from tidemem.state.view import View
 from tidemem.streams.kafka.codec import decode_write, encode_write
-from tidemem.streams.kafka.inbox import Inbox
 from tidemem.streams.kafka.manifest import FORMAT_VERSION, OLDEST_VERSION, Manifest
 from tidemem.streams.kafka.sender import Sender, as_stored, cut
+from tidemem.streams.kafka.worker.inbox import Inbox
 
 STORED = Path(__file__).parent / "stored"
 

@@ -1,6 +1,6 @@
 import asyncio
 
-from tidemem.streams.kafka.commits import Commits
+from tidemem.streams.kafka.worker.commits import Commits
 
 
 def test_batches_that_come_fast_share_a_commit_and_nothing_stays_gathered():

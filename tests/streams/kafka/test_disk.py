@@ -4,7 +4,7 @@ import time
 import pytest
 
 from tidemem.schemas.errors import InputError
-from tidemem.streams.kafka.disk import claim_disk
+from tidemem.streams.kafka.worker.disk import claim_disk
 
 
 def test_workers_that_share_a_folder_get_one_each_and_a_restart_gets_its_own_back(tmp_path):

@@ -19,10 +19,10 @@ from tidemem.schemas.hashing import stable_hash
 from tidemem.schemas.messages import Evidence, MemoryJob
 from tidemem.schemas.tables import Source, Table, Write
 from tidemem.streams.kafka.codec import decode_pair
-from tidemem.streams.kafka.leftovers import close_segments
 from tidemem.streams.kafka.manifest import FORMAT_VERSION, Manifest, read_manifest, write_manifest
 from tidemem.streams.kafka.sender import open_sender
 from tidemem.streams.kafka.topics import ALL, CHANGELOG, INTERNAL, ensure_topics
+from tidemem.streams.kafka.worker.leftovers import close_segments
 from tidemem.streams.stage import Topic
 from tidemem.streams.topology import TOPOLOGY
 

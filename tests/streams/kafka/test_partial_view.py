@@ -15,11 +15,11 @@ from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import Event, Forgotten, Table, Write, user_hash
 from tidemem.state.shared.item_rows import Tie
 from tidemem.state.view import View
-from tidemem.streams.kafka import partial_view
 from tidemem.streams.kafka.codec import encode_write
 from tidemem.streams.kafka.one_user import HeldRows
-from tidemem.streams.kafka.partial_view import PartialView
-from tidemem.streams.kafka.updates import apply_updates, updates_for
+from tidemem.streams.kafka.shared import partial_view
+from tidemem.streams.kafka.shared.partial_view import PartialView
+from tidemem.streams.kafka.shared.updates import apply_updates, updates_for
 
 SETTINGS = Settings()
 KINDS = (None, "view", "cart", "refund", "dislike", "impression")

@@ -11,9 +11,9 @@ from broker import Broker, free_port
 from builders import event, shelf, tasteful_log
 from live import Stack, eventually, stored_notes
 
-from tidemem.streams.kafka.fence import fence
 from tidemem.streams.kafka.homes import partition_of_id
 from tidemem.streams.kafka.status import read_status
+from tidemem.streams.kafka.worker.fence import fence
 from tidemem.streams.stage import Topic
 
 pytestmark = pytest.mark.slow

@@ -8,8 +8,9 @@ from aiokafka.protocol.admin import DeleteGroupsRequest
 from builders import event
 from live import eventually
 
-from tidemem.streams.kafka import topics, trimming
+from tidemem.streams.kafka import topics
 from tidemem.streams.kafka.status import read_status
+from tidemem.streams.kafka.worker import trimming
 from tidemem.streams.stage import Topic
 
 pytestmark = pytest.mark.slow

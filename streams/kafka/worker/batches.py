@@ -10,12 +10,12 @@ from tidemem.schemas.tables import Event, Row, Table, Write
 from tidemem.streams.http.metrics import Metrics
 from tidemem.streams.kafka.cluster import Cluster
 from tidemem.streams.kafka.codec import decode_record, encode_send
-from tidemem.streams.kafka.erasing import AMEND, view_of, with_amendments
 from tidemem.streams.kafka.homes import user_of_record
 from tidemem.streams.kafka.sender import Parcel, Sender, size_of
-from tidemem.streams.kafka.shared_log import SharedLog
+from tidemem.streams.kafka.shared.shared_log import SharedLog
+from tidemem.streams.kafka.shared.updates import updates_for
 from tidemem.streams.kafka.topics import PUBLIC_MESSAGE_BYTES
-from tidemem.streams.kafka.updates import updates_for
+from tidemem.streams.kafka.worker.erasing import AMEND, view_of, with_amendments
 from tidemem.streams.stage import Effects, Send, Stage, Topic, Worker
 from tidemem.streams.stages.validate import dead_letter
 from tidemem.streams.topology import STAGE_OF

@@ -15,7 +15,7 @@ from tidemem.schemas.tables import Event
 from tidemem.state.owned.users import NOBODY, user_key
 from tidemem.state.view import View
 from tidemem.streams.kafka.homes import partition_of_id
-from tidemem.streams.kafka.partial_view import PartialView
+from tidemem.streams.kafka.shared.partial_view import PartialView
 
 _REMEMBERED = 4096  # for each partition; more than a batch has
 

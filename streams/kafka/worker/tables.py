@@ -19,7 +19,7 @@ from faust.stores import rocksdb
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.tables import Table
 from tidemem.streams.kafka.codec import encode_key, key_prefix
-from tidemem.streams.kafka.tenure import EvictedError
+from tidemem.streams.kafka.worker.tenure import EvictedError
 
 _MEMORY_BYTES = 4 * 2**20  # for each partition's write buffers, and for its cache
 _BLOOM_BITS = 10

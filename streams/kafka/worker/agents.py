@@ -17,16 +17,16 @@ from tidemem.inference.lm import LmUnavailableError
 from tidemem.schemas.messages import Envelope
 from tidemem.schemas.tables import Forgotten, Row
 from tidemem.streams.http.metrics import Metrics
-from tidemem.streams.kafka.batches import Batches, Outcome
 from tidemem.streams.kafka.cluster import Cluster, Offsets
-from tidemem.streams.kafka.commits import Commits
-from tidemem.streams.kafka.erasing import AMEND
-from tidemem.streams.kafka.faust_app import App, Assignment
-from tidemem.streams.kafka.holder import Holder
-from tidemem.streams.kafka.inbox import Inbox, Skipped
 from tidemem.streams.kafka.sender import Parcel, as_stored
-from tidemem.streams.kafka.shared_log import SharedLog
-from tidemem.streams.kafka.tenure import EvictedError, Retrying
+from tidemem.streams.kafka.shared.shared_log import SharedLog
+from tidemem.streams.kafka.worker.batches import Batches, Outcome
+from tidemem.streams.kafka.worker.commits import Commits
+from tidemem.streams.kafka.worker.erasing import AMEND
+from tidemem.streams.kafka.worker.faust_app import App, Assignment
+from tidemem.streams.kafka.worker.holder import Holder
+from tidemem.streams.kafka.worker.inbox import Inbox, Skipped
+from tidemem.streams.kafka.worker.tenure import EvictedError, Retrying
 from tidemem.streams.shared_view import OvertakenError
 from tidemem.streams.stage import Stage, Topic
 from tidemem.streams.topology import TOPOLOGY

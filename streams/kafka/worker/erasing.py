@@ -26,7 +26,7 @@ from tidemem.state.view import View
 from tidemem.streams.kafka.asked import Citing, ForRows, Naming, OfOwners, Only
 from tidemem.streams.kafka.codec import Pair, decode_key, decode_pair, encode_write, key_prefix
 from tidemem.streams.kafka.homes import partition_of_row
-from tidemem.streams.kafka.tables import Store
+from tidemem.streams.kafka.worker.tables import Store
 from tidemem.streams.stage import Effects, Send, Stage, Topic, Worker
 
 _OWNERS_AT_ONCE = 5000

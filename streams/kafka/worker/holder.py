@@ -9,15 +9,15 @@ from contextlib import suppress
 from functools import partial
 
 from tidemem.streams.http.metrics import Metrics
-from tidemem.streams.kafka.checkpoints import write_checkpoint
 from tidemem.streams.kafka.cluster import Cluster, Offsets
-from tidemem.streams.kafka.disk import Disk
-from tidemem.streams.kafka.faust_app import App, Assignment
-from tidemem.streams.kafka.ownership import Ownership
-from tidemem.streams.kafka.shared_log import SharedLog
-from tidemem.streams.kafka.tenure import EvictedError, Retrying, Tenure
+from tidemem.streams.kafka.shared.checkpoints import write_checkpoint
+from tidemem.streams.kafka.shared.shared_log import SharedLog
 from tidemem.streams.kafka.topics import CHECKPOINTS, INTERNAL, SHARED
-from tidemem.streams.kafka.trimming import trim
+from tidemem.streams.kafka.worker.disk import Disk
+from tidemem.streams.kafka.worker.faust_app import App, Assignment
+from tidemem.streams.kafka.worker.ownership import Ownership
+from tidemem.streams.kafka.worker.tenure import EvictedError, Retrying, Tenure
+from tidemem.streams.kafka.worker.trimming import trim
 
 _TRIM_SECONDS = 300.0
 _POLL_SECONDS = 0.02

@@ -34,9 +34,9 @@ from faust.types import TP, ConsumerMessage
 
 from tidemem.streams.kafka.cluster import WORKERS, Offsets
 from tidemem.streams.kafka.connection import REQUEST_SECONDS, Connection
-from tidemem.streams.kafka.inbox import Skipped
-from tidemem.streams.kafka.tables import Fetched, Store, Tables
 from tidemem.streams.kafka.topics import CHANGELOG
+from tidemem.streams.kafka.worker.inbox import Skipped
+from tidemem.streams.kafka.worker.tables import Fetched, Store, Tables
 from tidemem.streams.stage import INPUTS
 
 _POLL_SECONDS = 0.1

@@ -12,11 +12,11 @@ from tidemem.schemas.messages import Erasure
 from tidemem.schemas.tables import ERASER, Forgotten, user_hash
 from tidemem.streams.kafka.cluster import WORKERS, Cluster
 from tidemem.streams.kafka.codec import NO_ROW
-from tidemem.streams.kafka.erasing import Ask, with_events
-from tidemem.streams.kafka.fence import fence
 from tidemem.streams.kafka.sender import Sender
-from tidemem.streams.kafka.shared_log import SharedLog
+from tidemem.streams.kafka.shared.shared_log import SharedLog
 from tidemem.streams.kafka.topics import CHANGELOG, INTERNAL, LOGS
+from tidemem.streams.kafka.worker.erasing import Ask, with_events
+from tidemem.streams.kafka.worker.fence import fence
 from tidemem.streams.shared_view import OvertakenError
 from tidemem.streams.stage import Send, Topic
 

@@ -12,14 +12,14 @@ from aiokafka.errors import OffsetOutOfRangeError
 
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.tables import Write
-from tidemem.streams.kafka.checkpoints import Followed, Place, frames_of, read_checkpoint
 from tidemem.streams.kafka.cluster import Cluster, patiently
 from tidemem.streams.kafka.codec import decode_record, decode_write, encode_write
 from tidemem.streams.kafka.homes import partition_of_row
-from tidemem.streams.kafka.partial_view import PartialView, is_shared
 from tidemem.streams.kafka.sender import Parcel
+from tidemem.streams.kafka.shared.checkpoints import Followed, Place, frames_of, read_checkpoint
+from tidemem.streams.kafka.shared.partial_view import PartialView, is_shared
+from tidemem.streams.kafka.shared.updates import Updates, apply_updates
 from tidemem.streams.kafka.topics import SHARED, TOMBSTONE_SECONDS
-from tidemem.streams.kafka.updates import Updates, apply_updates
 from tidemem.streams.shared_view import SharedView
 
 UPDATES = b"updates"  # the key of such a record; any other is a row's

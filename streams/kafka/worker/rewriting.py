@@ -6,11 +6,11 @@ import time
 from contextlib import suppress
 
 from tidemem.streams.kafka.cluster import Cluster
-from tidemem.streams.kafka.ownership import Ownership
-from tidemem.streams.kafka.shared_log import SharedLog
-from tidemem.streams.kafka.tables import Store
-from tidemem.streams.kafka.tenure import EvictedError, Tenure
+from tidemem.streams.kafka.shared.shared_log import SharedLog
 from tidemem.streams.kafka.topics import CHANGELOG
+from tidemem.streams.kafka.worker.ownership import Ownership
+from tidemem.streams.kafka.worker.tables import Store
+from tidemem.streams.kafka.worker.tenure import EvictedError, Tenure
 
 _POLL_SECONDS = 0.5
 _REST_PER_SECOND, _LONGEST_REST_SECONDS = 10, 3600.0

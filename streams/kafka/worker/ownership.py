@@ -8,15 +8,15 @@ from contextlib import suppress
 from functools import partial
 
 from tidemem.schemas.tables import EXTRACTIVE, Note, NoteKind, Row, Table, Write
-from tidemem.streams.kafka.checkpoints import Place
 from tidemem.streams.kafka.cluster import Offsets
 from tidemem.streams.kafka.codec import decode_row, key_prefix
 from tidemem.streams.kafka.homes import partition_of_row
-from tidemem.streams.kafka.partial_view import is_shared
 from tidemem.streams.kafka.sender import Parcel
-from tidemem.streams.kafka.shared_log import SharedLog
-from tidemem.streams.kafka.tables import Store
-from tidemem.streams.kafka.tenure import EvictedError, Tenure
+from tidemem.streams.kafka.shared.checkpoints import Place
+from tidemem.streams.kafka.shared.partial_view import is_shared
+from tidemem.streams.kafka.shared.shared_log import SharedLog
+from tidemem.streams.kafka.worker.tables import Store
+from tidemem.streams.kafka.worker.tenure import EvictedError, Tenure
 
 COPIES_A_SECOND = 500  # over all workers, of the notes that events change
 _SHARE_SECONDS = 1.0

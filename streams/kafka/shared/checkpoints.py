@@ -23,11 +23,11 @@ from tidemem.state.snapshots.item_rows import LAYOUT, item_row_frames, restore_i
 from tidemem.state.view import View
 from tidemem.streams.kafka.cluster import Cluster, Offsets
 from tidemem.streams.kafka.codec import NO_ROW
-from tidemem.streams.kafka.partial_view import PartialView, is_shared
 from tidemem.streams.kafka.progress import Progress, parcel_of_progress, read_progress
 from tidemem.streams.kafka.sender import Parcel, Sender
+from tidemem.streams.kafka.shared.partial_view import PartialView, is_shared
+from tidemem.streams.kafka.shared.updates import Latest
 from tidemem.streams.kafka.topics import CHECKPOINTS, SHARED
-from tidemem.streams.kafka.updates import Latest
 
 Place = tuple[Table, Key]
 Deliver = Callable[[Parcel], Awaitable[Offsets]]

@@ -18,28 +18,28 @@ from tidemem.schemas.tables import Forgotten, user_hash
 from tidemem.streams.http.answering import Answering
 from tidemem.streams.http.metrics import Metrics
 from tidemem.streams.http.node import Answer, Question, UnavailableError
-from tidemem.streams.kafka.agents import Agents
 from tidemem.streams.kafka.asked import Asked, ForRows, ForUser, ToForget
-from tidemem.streams.kafka.batches import Batches
 from tidemem.streams.kafka.calls import Answerer, Caller, open_caller
 from tidemem.streams.kafka.cluster import WORKERS, Cluster
 from tidemem.streams.kafka.codec import Pair
 from tidemem.streams.kafka.connection import BROKER_ERRORS, will_pass
-from tidemem.streams.kafka.disk import Disk, claim_disk
-from tidemem.streams.kafka.erasing import gather, rows_for
-from tidemem.streams.kafka.faust_app import App
-from tidemem.streams.kafka.fence import require_fencing
 from tidemem.streams.kafka.forget import forget_with
-from tidemem.streams.kafka.holder import Holder
 from tidemem.streams.kafka.homes import partition_of_id
-from tidemem.streams.kafka.leftovers import Leftovers
 from tidemem.streams.kafka.manifest import Manifest
-from tidemem.streams.kafka.partial_view import PartialView
-from tidemem.streams.kafka.rewriting import rewrite_after_erasures
 from tidemem.streams.kafka.sender import Sender, open_sender
-from tidemem.streams.kafka.shared_log import SharedLog, open_shared_log
+from tidemem.streams.kafka.shared.partial_view import PartialView
+from tidemem.streams.kafka.shared.shared_log import SharedLog, open_shared_log
 from tidemem.streams.kafka.status import read_status
-from tidemem.streams.kafka.tenure import EvictedError
+from tidemem.streams.kafka.worker.agents import Agents
+from tidemem.streams.kafka.worker.batches import Batches
+from tidemem.streams.kafka.worker.disk import Disk, claim_disk
+from tidemem.streams.kafka.worker.erasing import gather, rows_for
+from tidemem.streams.kafka.worker.faust_app import App
+from tidemem.streams.kafka.worker.fence import require_fencing
+from tidemem.streams.kafka.worker.holder import Holder
+from tidemem.streams.kafka.worker.leftovers import Leftovers
+from tidemem.streams.kafka.worker.rewriting import rewrite_after_erasures
+from tidemem.streams.kafka.worker.tenure import EvictedError
 from tidemem.streams.lag import Lag
 from tidemem.streams.shared_view import OvertakenError
 from tidemem.streams.stage import Send, Topic

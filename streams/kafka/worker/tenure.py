@@ -17,10 +17,10 @@ from typing import Protocol, TypeVar
 from aiokafka import ConsumerRecord, TopicPartition
 
 from tidemem.streams.kafka.cluster import WORKERS, Cluster, Offsets
-from tidemem.streams.kafka.fence import Producer, StaleEpochError, fence, open_producer
 from tidemem.streams.kafka.progress import Progress, parcel_of_progress, read_progress
 from tidemem.streams.kafka.sender import Parcel, cut
 from tidemem.streams.kafka.topics import CHANGELOG, INTERNAL, LOGS, PROGRESS
+from tidemem.streams.kafka.worker.fence import Producer, StaleEpochError, fence, open_producer
 from tidemem.streams.stage import OUTPUTS, Topic
 
 _WRITTEN = (*INTERNAL, CHANGELOG, *LOGS, *OUTPUTS, PROGRESS)

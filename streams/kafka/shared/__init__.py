@@ -1,0 +1,1 @@
+"""The state that every worker has, and the log that brings it."""
