@@ -29,12 +29,13 @@ FIGURES = {
     "live-drift": ("The same change, planted on a topic", ["live_drift.py"]),
     "papers": ("The papers' methods on a small model", [f"papers.py {SMALL_MODEL} --users 100"]),
     "lm-spend": ("Accuracy against calls to a model", [f"lm_spend.py {SMALL_MODEL}"]),
-    "kafka": ("Parity with the embedded run, and operating a cluster", ["on_kafka.py"]),
+    "kafka": ("A replay through Kafka beside the embedded one", ["on_kafka.py"]),
+    "soak": ("Each event counts once through 200 faults", ["soak.py"]),
     "bounded": ("What grows with one very busy item or user", ["bounded.py"]),
     "speed": ("Every benchmark in speed/", ["bench.py"]),
 }
-# Beyond tidemem's own environment: the broker, the tests' stack, and the peers' libraries.
-IMPORTED_FROM = {"kafka": ("scripts", "tests"), "peers": ("runs/peers",)}
+# Beyond tidemem's own environment: the peers' libraries.
+IMPORTED_FROM = {"peers": ("runs/peers",)}
 
 
 def main(arguments=None, figures=FIGURES, root=ROOT):
