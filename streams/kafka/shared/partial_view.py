@@ -112,9 +112,12 @@ class PartialView(View):
         return self.forgotten.rows.get(key)
 
     def put(self, row: Row) -> None:
-        super().put(row)
-        if isinstance(row, Forgotten) and row.done and self.users.names:
-            self._drop_traces_of(row)
+        if not isinstance(row, Forgotten):
+            super().put(row)
+        elif row.changes >= self.forgotten.rows.get(row.key, row).changes:  # an era never returns
+            super().put(row)
+            if row.done and self.users.names:
+                self._drop_traces_of(row)
 
     def note_fed(self, owner: str, user_id: str, event_id: str) -> str | None:
         row = self._stored(Table.LINEAGE, owner, user_id, event_id)

@@ -11,7 +11,7 @@ from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.errors import OffsetOutOfRangeError
 
 from tidemem.schemas.errors import InputError
-from tidemem.schemas.tables import Write
+from tidemem.schemas.tables import Forgotten, Write
 from tidemem.streams.kafka.cluster import Cluster, patiently
 from tidemem.streams.kafka.codec import decode_record, decode_write, encode_write
 from tidemem.streams.kafka.homes import partition_of_row
@@ -103,9 +103,12 @@ class SharedLog:
 
     def _copy(self, write: Write) -> None:
         view, place, row = self.view, (write.table, write.key), write.row
-        if partition_of_row(*place, view.partitions) not in view.owned:
+        own = view.row(*place)
+        # A worker that has been replaced, and has yet to find out, must still hear of an erasure.
+        is_news = isinstance(row, Forgotten) and row.changes > getattr(own, "changes", 0)
+        if is_news or partition_of_row(*place, view.partitions) not in view.owned:
             view.apply(self.on_copies([write] if is_shared(*place, view.settings) else []))
-        elif (own := view.row(*place)) == row:
+        elif own == row:
             self.ahead.discard(place)
             row = own  # so that it is held once
         elif is_shared(*place, view.settings):

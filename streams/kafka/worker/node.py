@@ -67,10 +67,8 @@ async def open_node(
     cluster: Cluster, manifest: Manifest, settings: Settings, tools: Tools, terms: Terms
 ) -> AsyncIterator["KafkaNode"]:
     async with AsyncExitStack() as opened:
-        disk, enter = (
-            opened.enter_context(claim_disk(tools.cache, manifest.identity)),
-            opened.enter_async_context,
-        )
+        enter = opened.enter_async_context
+        disk = opened.enter_context(claim_disk(tools.cache, manifest.identity))
         app = App(
             cluster.connection,
             disk.folder,
@@ -78,10 +76,8 @@ async def open_node(
             standbys=terms.standbys,
         )
         view = PartialView(manifest.dimension, settings, manifest.partitions, app.store)
-        shared_log, sender = (
-            await enter(open_shared_log(cluster, view)),
-            await enter(open_sender(cluster)),
-        )
+        shared_log = await enter(open_shared_log(cluster, view))
+        sender = await enter(open_sender(cluster))
         caller = await enter(open_caller(cluster, sender))
         calls = await enter(cluster.connection.consumer(auto_offset_reset="latest"))
         answerer = Answerer(cluster, sender, calls)

@@ -119,7 +119,8 @@ class Ownership:
             view.owned -= changed
             undone = {place for place in log.ahead if self._home(place) in changed}
             log.ahead -= undone
-            view.apply(Write(*place, log.followed.copies.get(place)) for place in undone)
+            copies = (Write(*place, log.followed.copies.get(place)) for place in undone)
+            view.apply(copy for copy in copies if copy.row or copy.table == Table.NOTES)
             view.reload()
         for partition in partitions - view.owned:
             store.recovered.discard(partition)

@@ -106,6 +106,19 @@ def test_workers_that_froze_as_they_wrote_change_nothing_when_they_wake(stack, t
     stack.verify()
 
 
+def test_rows_that_a_frozen_worker_stored_and_never_shared_reach_everyone(stack):
+    stack.create_topics().produce(Topic.ITEMS, shelf())
+    frozen = stack.start(FREEZE="items-by-id:shared")
+    frozen.frozen()
+    stack.start()
+    stack.send(tasteful_log(users=12))
+    stack.runtime.drain()
+    frozen.process.send_signal(signal.SIGCONT)
+    stack.runtime.await_workers(2)
+    stack.verify()
+    assert stack.shared_view().catalogue.rows.keys() == {item["item_id"] for item in shelf()}
+
+
 def test_a_standby_takes_over_and_a_restart_resumes_from_its_disk(stack):
     def recovered(worker):
         return int(re.findall(r"recovered (\d+) offsets", worker.log)[-1])
