@@ -2,7 +2,7 @@
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
 TITLES = {"beauty": "Beauty", "yelp": "Yelp", "steam": "Steam", "movielens": "MovieLens"}
 COSTS = {"learning_seconds": "CPU seconds to learn", "answer_milliseconds": "CPU ms per answer"}
@@ -30,9 +30,10 @@ def draw_points(panel, systems, cost):
     for system, (shape, color) in zip(systems, MARKS, strict=True):
         value, (low, high) = system.scores["hr@10"], system.scores["ci95"]["hr@10"]
         reach = [[value - low], [high - value]]
-        panel.errorbar(getattr(system, cost), value, reach, fmt=shape, c=color, label=system.name)
+        mark = {"fmt": shape, "color": color, "fillstyle": "none", "label": system.name}
+        panel.errorbar(getattr(system, cost), value, reach, **mark)
     panel.set(xscale="log", ylim=(0, 1.1 * max(s.scores["ci95"]["hr@10"][1] for s in systems)))
     panel.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     panel.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-    panel.xaxis.set_minor_formatter(NullFormatter())
+    panel.xaxis.set_minor_locator(NullLocator())
     panel.spines[["top", "right"]].set_visible(False)
