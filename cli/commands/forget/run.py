@@ -99,6 +99,6 @@ def _lines(report: Report, *, is_live: bool) -> Iterator[str]:
             "On topics that tidemem made, the broker's copies go within three hours from internal "
             "ones, four days from the changelog, and eight days from outputs."
         )
-        yield "What remains: the ranker's weights."
+        yield "What remains: the ranker's weights, and a nameless trace in items' communities."
     else:
         yield "What remains: the log itself, the ranker's weights, and totals in run.json."

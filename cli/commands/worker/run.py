@@ -89,7 +89,12 @@ async def _work(
             if lms.memory and not terms:
                 asked = (lms, [settings.method], settings, account, arguments.lm_scoring)
                 await begin_checking(lms, account, partial(check_models, *asked))
-            how = Terms(arguments.linger, arguments.session_timeout, arguments.standbys)
+            how = Terms(
+                arguments.data_dir or cache,
+                arguments.linger,
+                arguments.session_timeout,
+                arguments.standbys,
+            )
             node = await more.enter_async_context(
                 open_node(cluster, manifest, settings, tools, how)
             )

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequ
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 import msgspec
@@ -57,6 +58,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class Terms:
+    data: Path
     linger_seconds: float
     session_seconds: float
     standbys: int
@@ -68,7 +70,7 @@ async def open_node(
 ) -> AsyncIterator["KafkaNode"]:
     async with AsyncExitStack() as opened:
         enter = opened.enter_async_context
-        disk = opened.enter_context(claim_disk(tools.cache, manifest.identity))
+        disk = opened.enter_context(claim_disk(terms.data, manifest.identity))
         app = App(
             cluster.connection,
             disk.folder,
