@@ -22,7 +22,7 @@ Parcel = dict[TopicPartition, list[Group]]
 
 _BATCH_BYTES = 512 * 1024
 _RECORD_OVERHEAD = 24
-_FEW_RECORDS = 64
+_FEW_RECORDS = 128
 
 
 class Sender:

@@ -164,7 +164,9 @@ class Agents:
             self._commits.soon(ends)
         else:
             await self._commits.now(ends)
-        self._metrics.observe_batch(stage.source, len(records), time.monotonic() - began)
+        self._metrics.observe_batch(stage.source, len(records), seconds := time.monotonic() - began)
+        if stage.includes:
+            self._app.cycle_seconds = seconds
         async with self._progress:
             self._finished.update(ends)
             self._progress.notify_all()

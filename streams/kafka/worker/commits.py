@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from tidemem.streams.kafka.cluster import Offsets
 
-_GATHER_SECONDS = 0.05
+_GATHER_SECONDS = 0.25
 
 
 class Commits:

@@ -40,9 +40,9 @@ from tidemem.streams.kafka.worker.tables import Fetched, Store, Tables
 from tidemem.streams.stage import INPUTS
 
 _POLL_SECONDS = 0.1
-_GATHER_SECONDS = 0.025
-_GATHERED_BYTES = 64 * 1024  # with this much, a fetch waits no longer
-_BUSY_FETCHES, _BUSY_SECONDS = 3, 0.25
+_GATHER_SECONDS, _LONGEST_GATHER_SECONDS = 0.025, 0.1
+_GATHERED_BYTES = 512 * 1024  # with this much, a fetch waits no longer
+_BUSY_FETCHES, _BUSY_SECONDS = 3, 0.4
 _METADATA_MS = 3000
 _FOR_EVER = 10**9  # seconds; recovery waits out a broker that is down
 
@@ -101,6 +101,7 @@ class App(faust.App):
         )
         self.store: Store = table.data
         self.reader: Reader
+        self.cycle_seconds = 0.0  # that the last batch of events took; fetching more often is waste
         self.assigned = Assignment([], [])
         self._inputs = {connection.prefix + topic for topic in INPUTS}
         self._input_times = deque([-math.inf] * _BUSY_FETCHES, _BUSY_FETCHES)
@@ -264,7 +265,8 @@ class _Thread(driver.AIOKafkaConsumerThread):
         """For the fetches that aiokafka sends from now on."""
         is_busy = self.app.is_busy
         fetcher._fetch_min_bytes = _GATHERED_BYTES if is_busy else 1
-        fetcher._fetch_max_wait_ms = int(1000 * (_GATHER_SECONDS if is_busy else _POLL_SECONDS))
+        gather = min(max(self.app.cycle_seconds * 0.75, _GATHER_SECONDS), _LONGEST_GATHER_SECONDS)
+        fetcher._fetch_max_wait_ms = int(1000 * (gather if is_busy else _POLL_SECONDS))
 
     async def seek_to_committed(self) -> Mapping[TP, int]:
         return {}  # given offsets, Faust would drop our messages as seen
