@@ -140,7 +140,7 @@ class Memory:
         owner = changed.owner
         if is_item(owner):
             self._changed.add(owner)
-            # A replica may see a note before the event behind it.
+            # A worker may see a note before the event behind it.
             item = self._shared.catalogue.add(owner_id(owner))
             if changed.kind == NoteKind.ABOUT:
                 self._relinked.add(owner)

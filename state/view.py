@@ -1,4 +1,4 @@
-"""The read view: every table, as one worker sees it after following the changelog."""
+"""The read view: every table, in memory."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator

@@ -18,7 +18,7 @@ from tidemem.schemas.settings import EncoderPrompts
 from tidemem.state.vectors import Floats, check_dimension
 from tidemem.state.view import View
 
-_THREADS = 32  # more than the stages, the replica and HTTP can occupy
+_THREADS = 32  # more than the stages, the shared log and HTTP can occupy
 _HANDOVER_SECONDS = 1e-4  # a lock is not fair: its last holder would take it straight back
 
 _T = TypeVar("_T")

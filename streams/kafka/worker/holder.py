@@ -111,11 +111,8 @@ class Holder:
     async def _checkpoint(self) -> None:
         """Partition 0's owner writes one when the log outgrows the last, or after an erasure."""
         shared_log, forgotten = self._log, self._log.view.forgotten
-        (log_tp, checkpoints), era, ended_at = (
-            self._cluster.partitions(SHARED, CHECKPOINTS),
-            0,
-            -math.inf,
-        )
+        log_tp, checkpoints = self._cluster.partitions(SHARED, CHECKPOINTS)
+        era, ended_at = 0, -math.inf
         while True:
             await asyncio.sleep(_LOOK_SECONDS)
             is_long = shared_log.bytes_read > max(shared_log.checkpoint_bytes, _LEAST_LOG_BYTES)
