@@ -115,7 +115,7 @@ class Metrics:
             "memory_staleness_seconds",
             "The longest wait of anything that memory has yet to take in",
         )
-        self._rows = gauge("view_rows", "The memory's size; of notes, those held in this process", "kind")
+        self._rows = gauge("view_rows", "The memory's size; of notes, those held here", "kind")
 
     def rows(self) -> dict[str, int]:
         view, (events, users) = self._view, self._view.sizes()

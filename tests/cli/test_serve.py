@@ -68,6 +68,8 @@ def test_what_was_acknowledged_survives_kill_9_and_is_counted_once(start, tideme
 @pytest.mark.slow
 def test_a_backup_restores_to_the_same_lists_with_new_settings_kept(start, tidemem, tmp_path):
     log = sorted(tasteful_log(), key=lambda row: row["timestamp"])
+    # Events of one instant that a busy server cuts into two batches count as out of order.
+    log = [row | {"timestamp": row["timestamp"] + at} for at, row in enumerate(log)]
     with served(tmp_path / "first") as server:
         for path, records in (("/items", shelf()), ("/interactions", log)):
             server.post(path, records)
