@@ -9,7 +9,7 @@ from tidemem.schemas.messages import Erasure
 from tidemem.schemas.tables import ERASER, Forgotten
 from tidemem.streams.kafka.asked import ToForget
 from tidemem.streams.kafka.calls import Caller, open_caller
-from tidemem.streams.kafka.cluster import Cluster
+from tidemem.streams.kafka.cluster import Cluster, patiently
 from tidemem.streams.kafka.homes import partition_of_id
 from tidemem.streams.kafka.manifest import require_manifest
 from tidemem.streams.kafka.sender import Sender, open_sender
@@ -57,7 +57,7 @@ async def forget_with(
     tell("Waiting for the events and preferences that have been sent")
     await cluster.barrier((Topic.INTERACTIONS, Topic.INTERACTIONS_BY_USER))
     await cluster.barrier((Topic.PREFERENCES, Topic.SAID, Topic.MEMORY_JOBS))
-    erasure, marker = await ask()
+    erasure, marker = await patiently(ask)
     if erasure is None:
         return None
     if marker and is_done(erasure, marker):
@@ -66,7 +66,7 @@ async def forget_with(
     tell("Erasing; the workers finish it even if this command stops")
     while not (marker and is_done(erasure, marker)):
         await asyncio.sleep(_POLL_SECONDS)
-        _, marker = await ask()
+        _, marker = await patiently(ask)
     # Until the notice is out, and so every answer that was made before it.
     await cluster.barrier((Topic.ERASURES, Topic.QUERIES, Topic.RERANKS))
     return marker, False

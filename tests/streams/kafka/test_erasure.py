@@ -204,8 +204,12 @@ def test_a_users_words_leave_the_brokers_disk_though_the_model_is_down(
     assert tidemem("forget", *stack.flags, USER)[0] == 0
     assert stack.workers[0].get(f"/users/{USER}/memory").status == 404
     eventually(lambda: not on_disk())
-    waiting = stack.run(staged_records(stack.cluster))[stack.prefix + Topic.REFLECTIONS, 0]
-    assert {key for ((key, _),) in waiting} == {b"ann"}
+
+    def waiting():  # a record can be requeued and trimmed while this reads
+        found = stack.run(staged_records(stack.cluster))
+        return {key for ((key, _),) in found.get((stack.prefix + Topic.REFLECTIONS, 0), ())}
+
+    eventually(lambda: waiting() == {b"ann"})
 
 
 def test_a_released_changelog_is_migrated_and_forgets_while_its_model_hangs(
