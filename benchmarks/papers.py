@@ -1,6 +1,6 @@
 """Run the papers' protocol on a real model, and print its accuracy and its failures.
 
-    TIDEMEM_DATA=/path/to/data .venv/bin/python benchmarks/papers.py MODEL [--systems A,B] [--log L]
+    TIDEMEM_DATA=/path/to/data .venv/bin/python benchmarks/papers.py MODEL [--ablations] [--log L]
 
 Each system's ranks are kept in runs/papers, and one that has them there is not run again.
 """
@@ -30,21 +30,25 @@ from tidemem.replay.report.bootstrap import Resampled
 from tidemem.replay.run import replay
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.hashing import stable_id
-from tidemem.schemas.methods import method_named
+from tidemem.schemas.methods import VARIANTS, method_named
+from tidemem.schemas.prompts import built_in_prompts
 from tidemem.schemas.settings import Settings
 
 CONTROL = "plain-llm"
 SYSTEMS = "memrec,atomrec,steam"
 METRICS = ("hr@1", "ndcg@5")
-SETTINGS = Settings(seed=42)  # this and the warm-ups are those of `tidemem paper`
-WARM_UPS = {"steam": 3}
-# Shorter notes and lists, for one core. The control's ten titles still fit.
+SETTINGS = Settings(seed=42)  # as in `tidemem paper`
+ABLATIONS = (
+    *("memrec:no-propagation", "memrec:generic-curation", "memrec:no-collaborative-read"),
+    *(f"{method}:{variant}" for method in ("atomrec", "steam") for variant in VARIANTS[method]),
+)
+# Shorter notes and lists, for one core. The control keeps its full size.
 SHORT = (
     "note_characters=100",
-    "context_tokens=600",
-    "facets=3",
+    "context_tokens=300",
+    "facets=4",
     "propagate_to=2",
-    "link_candidates=5",
+    "link_candidates=3",
     "retrieved=5",
     "cascade=0",
 )
@@ -82,10 +86,10 @@ def kept_or_measured(system, arguments):
         protocol="loo",
         candidates=Candidates("uniform", 9),
         users=arguments.users,
-        warm_up=arguments.warm_up or WARM_UPS.get(system.partition(":")[0], 1),
-        changes=() if arguments.full_size else SHORT,
+        warm_up=arguments.warm_up,
+        changes=() if arguments.full_size or system == CONTROL else SHORT,
     )
-    how = stable_id(arguments.lm, str(options.users), str(options.warm_up), *options.changes)
+    how = stable_id(arguments.lm, repr(options), repr(built_in_prompts()))
     path = KEPT / f"{arguments.log}-{system.replace(':', '-')}-{how}.json"
     if not path.exists():
         KEPT.mkdir(parents=True, exist_ok=True)
@@ -97,17 +101,20 @@ def kept_or_measured(system, arguments):
 
 
 def show_accuracy(results):
-    users, control = list(results[CONTROL]["ranks"]), list(results).index(CONTROL)
+    """An ablation is set against its whole method, and any other system against the control."""
+    names, users = list(results), list(results[CONTROL]["ranks"])
     gained = [gains([found["ranks"][user] for user in users]) for found in results.values()]
     resampled = Resampled.of(np.stack(gained, axis=1), users)
-    heads = [head for metric in METRICS for head in (metric.upper(), f"Against `{CONTROL}`")]
-    print(f"\n| System | {' | '.join(heads)} |\n{'|---' * (len(heads) + 1)}|")
-    for at, system in enumerate(results):
-        own, gain, cells = resampled.scores(at), resampled.difference(at, control), []
+    heads = [head for metric in METRICS for head in (metric.upper(), "Difference")]
+    print(f"\n| System | Against | {' | '.join(heads)} |\n{'|---' * (len(heads) + 2)}|")
+    for at, system in enumerate(names):
+        whole = system.partition(":")[0]
+        other = whole if whole != system and whole in names else CONTROL
+        own, gain = resampled.scores(at), resampled.difference(at, names.index(other))
+        cells = ["" if system == other else f"`{other}`"]
         for metric in METRICS:
             paired = "{:+.3f} [{:+.3f}, {:+.3f}]".format(gain[metric], *gain["ci95"][metric])
-            cells.append("{:.3f} [{:.3f}, {:.3f}]".format(own[metric], *own["ci95"][metric]))
-            cells.append("" if at == control else paired)
+            cells += [f"{own[metric]:.3f}", "" if system == other else paired]
         print(f"| `{system}` | {' | '.join(cells)} |")
 
 
@@ -124,13 +131,16 @@ def main():
     parser.add_argument("lm", metavar="MODEL", help="as for tidemem replay --lm")
     parser.add_argument("--log", default="beauty-2014", help="a folder in TIDEMEM_DATA")
     parser.add_argument("--systems", default=SYSTEMS, help=f"to set beside {CONTROL}")
+    parser.add_argument("--ablations", action="store_true", help="add each paper's")
     parser.add_argument("--users", type=int, default=200)
-    parser.add_argument("--warm-up", type=int, help="events to write (default: each paper's)")
+    parser.add_argument("--warm-up", type=int, help="events to write (default: each method's)")
     parser.add_argument("--full-size", action="store_true", help="keep each method's defaults")
     arguments = parser.parse_args()
     if arguments.users < 2:
         parser.error("an interval takes two users or more")
-    systems = dict.fromkeys([*arguments.systems.split(","), CONTROL])
+    systems = dict.fromkeys(
+        [CONTROL, *arguments.systems.split(","), *ABLATIONS * arguments.ablations]
+    )
     results = {system: kept_or_measured(system, arguments) for system in systems}
     show_accuracy(results)
     show_usage(results)

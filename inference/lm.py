@@ -12,7 +12,7 @@ from tidemem.schemas.methods import Scoring
 
 CHARACTERS_PER_TOKEN = 4  # of English, for packing and estimates
 
-_BRACKETS = str.maketrans("<>[]", "()()")
+_PLAIN = str.maketrans("<>[]", "()()") | dict.fromkeys(range(32), " ")
 
 Json = dict[str, Any]
 Messages = tuple[dict[str, str], ...]
@@ -39,7 +39,10 @@ class CopiedExampleError(UngroundedError):
 
 
 class Prompt(Struct, frozen=True, omit_defaults=True):
-    """With `continuations` or `answers`, the reply is `{"logprobs": [...]}`, one for each."""
+    """With `continuations` or `answers`, the reply is `{"logprobs": [...]}`.
+
+    It has a number for each answer, or for each continuation a list, with one for each token.
+    """
 
     purpose: str
     messages: Messages  # the fixed ones first, for a server's prefix cache
@@ -122,10 +125,12 @@ class LanguageModel(Protocol):
 
 def as_text(text: str) -> str:
     """One quoted line, without the brackets that chat templates mark their turns with."""
-    return msgspec.json.encode(" ".join(text.translate(_BRACKETS).split())).decode()
+    return msgspec.json.encode(" ".join(text.translate(_PLAIN).split())).decode()
 
 
-def logprobs_reply(logprobs: Sequence[float], prompt_tokens: int, written: int = 0) -> Reply:
+def logprobs_reply(
+    logprobs: Sequence[float] | Sequence[Sequence[float]], prompt_tokens: int, written: int = 0
+) -> Reply:
     text = msgspec.json.encode({"logprobs": logprobs}).decode()
     return Reply(text, False, prompt_tokens, written)
 

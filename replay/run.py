@@ -118,7 +118,7 @@ def replay(
             }
             outcome = checkpoints.begin(identity, systems, entrants.accounts) or outcome
         step = f"Resuming after {outcome.epochs:,} epochs" if outcome.epochs else "Replaying"
-        advance = progress(step, plan.learned + plan.warm_up_events + plan.targets)
+        advance = progress(step, plan.learned + sum(plan.warm_up_events) + plan.targets)
         epochs = evaluate(
             plan.epochs, systems, past, options.candidates, settings.seed, outcome, advance
         )

@@ -25,7 +25,7 @@ class Method(Struct, frozen=True, forbid_unknown_fields=True):
     memory: Literal["interests", "summaries", "atomic-notes", "atoms", "none"] = "interests"
     ranker: Literal["online", "lm", "vector"] = "online"
     temperature: Annotated[float, Meta(ge=0, le=2)] = 0.0
-    context_tokens: Annotated[int, Meta(ge=600, le=100_000)] = 1800  # of data in one prompt
+    context_tokens: Annotated[int, Meta(ge=300, le=100_000)] = 1800  # of data in one prompt
     note_characters: Annotated[int, Meta(ge=40, le=2000)] = 300
     shortlist: Positive = 20  # reranked, when a request names no candidates
     single_summary: bool = False  # one note per owner, in place of atomic notes or atoms
@@ -34,6 +34,7 @@ class Method(Struct, frozen=True, forbid_unknown_fields=True):
     # tidemem
     calls_per_event: Share = 0.1
     choose_by: Literal["surprise", "random"] = "surprise"  # the events that get those calls
+    embeds: Literal["reviewed", "all"] = "reviewed"  # the rewordings that move a note's vector
     append_only: bool = False  # each event makes an interest, and none is merged or retired
     reads: tuple[Part, ...] = _DEFAULT_PARTS
 

@@ -12,6 +12,11 @@ from msgspec import Struct
 from tidemem.schemas.errors import InputError
 
 
+class Worked(Struct, frozen=True, forbid_unknown_fields=True):
+    example: str
+    reply: str
+
+
 class Template(Struct, frozen=True, forbid_unknown_fields=True):
     """The fixed part of a prompt. Small models need the worked example; it may be left out."""
 
@@ -19,6 +24,12 @@ class Template(Struct, frozen=True, forbid_unknown_fields=True):
     example: str = ""
     reply: str = ""
     cue: str = ""  # follows the data, which keeps a small model from answering the example again
+    more: tuple[Worked, ...] = ()
+
+    @property
+    def worked(self) -> tuple[Worked, ...]:
+        first = [Worked(self.example, self.reply)] if self.example else []
+        return (*first, *self.more)
 
 
 @cache

@@ -47,7 +47,7 @@ TOPOLOGY = (
     # -> recommendations, reranks; said, for a model to read an instruction
     Stage(Topic.QUERIES, Query, serve, batch=64),
     # -> recommendations; queries, when stale
-    Stage(Topic.RERANKS, Rerank, rerank, batch=16, slow=True),
+    Stage(Topic.RERANKS, Rerank, rerank, batch=32, slow=True),
     Stage(Topic.EXAMPLES, Example, train, (Table.WEIGHTS,), lingers=True, turn=0),
     # -> drift, dead-letters; memory-jobs, to relink items; reflections, whose events have notes
     Stage(

@@ -19,7 +19,6 @@ from tidemem.inference.reply_cache import ReplyCache
 from tidemem.operators.lm.known_answers import _HISTORIES
 
 _TOPIC = re.compile("|".join(TOPICS))
-_BEFORE_THE_CHOICE = re.compile(r"\A(Had before|Our prediction):.*?(?=Chosen:)", re.DOTALL)
 
 
 @dataclass
@@ -41,8 +40,8 @@ class Call:
         return dict(re.findall(rf"^({letter}\d+): (.*)$", self.data, re.MULTILINE))
 
     def sensible(self):
-        """It talks of the first topic that it was told of, and favours candidates of that topic."""
-        told = _BEFORE_THE_CHOICE.sub("", self.data)
+        """It talks of the chosen topic, or else the first, and favours candidates of that topic."""
+        told = self.data.partition("Chosen:")[2] or self.data
         topic = _topic(re.sub(r"^c\d+: .*$", "", told, flags=re.MULTILINE))
         candidates = self.labelled("c")
 

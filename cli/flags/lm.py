@@ -87,8 +87,8 @@ def experiment(command: ArgumentParser) -> None:
         "--warm-up",
         metavar="N",
         type=whole_from(0, 100),
-        default=1,
-        help="under loo, how many of a user's last events a paper's method writes (default: 1)",
+        help="under loo, how many of a user's last events a paper's method writes "
+        "(default: 1 for memrec, 3 for the others)",
     )
     add("--instructions", metavar="FILE", type=Path, help="user_id, instruction and persona")
     add("--judge", metavar=_WHERE, help="a model to rate the reasons")

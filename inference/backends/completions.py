@@ -107,5 +107,5 @@ def _likelihoods(prompt: Prompt, answer: bytes) -> Reply:
     endings = [tokens[len(context) :] for tokens in whole]
     if len(endings) != len(prompt.continuations) or not all(e and None not in e for e in endings):
         raise ValueError  # as from a server that ignores `echo`
-    logprobs = [sum(filter(None, ending)) for ending in endings]
+    logprobs = [[logprob or 0.0 for logprob in ending] for ending in endings]
     return logprobs_reply(logprobs, usage.prompt_tokens, usage.completion_tokens)

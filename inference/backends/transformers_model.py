@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Generator, Sequence
+from itertools import takewhile
 from typing import Any
 
 import llguidance.hf
@@ -9,13 +10,13 @@ import torch
 import transformers
 from llguidance import LLMatcher
 
+from tidemem.inference.backends.branches import branches, prepare
 from tidemem.inference.backends.cpu_tuning import fastest_type, tune
-from tidemem.inference.backends.decoding import Decoding
 from tidemem.inference.backends.in_process import Tokenizer, cannot_load, name_of
 from tidemem.inference.lm import Meter, Prompt, Reply, logprobs_reply
 from tidemem.schemas.errors import InputError
 
-_BATCH = 32
+_BATCH = 64
 # Without this, a small model can pad with whitespace until it is cut off.
 _JSON_STYLE: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
@@ -41,6 +42,7 @@ class Transformers:
         if not self._tokenizer.chat_template:
             raise InputError(f"{model} has no chat template; choose an instruction-tuned model")
         self._model.to(self._device)
+        prepare(self._model)
         if self._device == "cpu":
             tune(self._model)
         self._vocabulary = llguidance.hf.from_tokenizer(self._tokenizer)
@@ -77,33 +79,26 @@ class Transformers:
                 yield dict(zip(batch, replies, strict=True))
 
     def _weigh(self, context: list[int], endings: list[list[int]]) -> Reply:
-        """The log-probability of each ending. The context is read once for all of them."""
-        device, longest = self._device, max(map(len, endings))
-        start = torch.tensor([context[:-1]], device=device)
-        cache = self._model(input_ids=start, use_cache=True, logits_to_keep=1).past_key_values
-        cache.reorder_cache(torch.zeros(len(endings), dtype=torch.long, device=device))
-        # No token sees those after it, so padding on the right needs no mask.
-        rows = [[context[-1], *ending, *[0] * (longest - len(ending))] for ending in endings]
-        tokens = torch.tensor(rows, device=device)
-        logits = self._model(input_ids=tokens[:, :-1], past_key_values=cache).logits
+        """The log-probabilities of each ending's tokens. The context is read only once."""
+        rows = {row: [context[-1], *ending[:-1]] for row, ending in enumerate(endings)}
+        logits = branches(self._model, context[:-1]).read(rows, last=max(map(len, endings)))
         logprobs = [
-            -torch.nn.functional.cross_entropy(
-                row[: len(ending)].float(), wanted[1 : len(ending) + 1], reduction="sum"
-            ).item()
-            for row, wanted, ending in zip(logits, tokens, endings, strict=True)
+            row.float().log_softmax(-1)[range(len(ending)), ending].tolist()
+            for row, ending in zip(logits, endings, strict=True)
         ]
         return logprobs_reply(logprobs, len(context) + sum(map(len, endings)))
 
     def _generate(self, prompts: Sequence[Prompt], inputs: list[list[int]]) -> list[Reply]:
         writers = [_Writer(prompt, self._vocabulary) for prompt in prompts]
-        decoding, active = Decoding(self._model, inputs), writers
-        while True:
-            for writer, logits in zip(active, decoding.logits, strict=True):
-                writer.write(logits)
-            going_on = {row: w.tokens[-1] for row, w in enumerate(active) if not w.is_done}
-            if not going_on:
-                break
-            active = [active[row] for row in decoding.advance(going_on)]
+        columns = zip(*(tokens[:-1] for tokens in inputs), strict=False)
+        shared = sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, columns))
+        texts = branches(self._model, inputs[0][:shared])
+        step = {row: [*inputs[row][shared:], *w.take_unread()] for row, w in enumerate(writers)}
+        while step:
+            for row, logits in zip(step, texts.read(step), strict=True):
+                writers[row].go_on(logits[-1])
+            going_on = (row for row in step if not writers[row].is_done)
+            step = {row: writers[row].take_unread(texts.stride) for row in going_on}
         return [
             Reply(
                 self._tokenizer.decode(writer.tokens, skip_special_tokens=True),
@@ -123,19 +118,46 @@ class _Writer:
         self.matcher = LLMatcher(vocabulary, grammar, log_level=0)
         self.tokens: list[int] = []
         self._prompt, self._draws = prompt, torch.Generator().manual_seed(prompt.seed)
+        self._read = 0  # of the tokens, by the model
+        self._add_what_is_forced()
 
     @property
     def is_done(self) -> bool:
         return self.matcher.is_stopped() or len(self.tokens) >= self._prompt.max_tokens
 
-    def write(self, logits: torch.Tensor) -> None:
-        allowed = torch.frombuffer(bytearray(self.matcher.compute_logit_bias()), dtype=torch.uint8)
-        size = min(len(allowed), len(logits))
-        logits = logits[:size].masked_fill(allowed[:size] == 0, -torch.inf)
-        if temperature := self._prompt.temperature:
-            chances = torch.softmax(logits / temperature, 0)
-            token = int(torch.multinomial(chances, 1, generator=self._draws))
-        else:
-            token = int(logits.argmax())
-        self.matcher.consume_token(token)
-        self.tokens.append(token)
+    def take_unread(self, most: int | None = None) -> list[int]:
+        unread = self.tokens[self._read :][:most]
+        self._read += len(unread)
+        return unread
+
+    def go_on(self, logits: torch.Tensor) -> None:
+        """Choose the next token, if the model has read all before it."""
+        if self._read < len(self.tokens) or self.is_done:
+            return
+        logits = logits.float().cpu()
+        # A mask is dear, and seldom needed. Drawing again under it leaves the chances the same.
+        if not self.matcher.validate_tokens([token := self._draw(logits)]):
+            bias = torch.frombuffer(bytearray(self.matcher.compute_logit_bias()), dtype=torch.uint8)
+            size = min(len(bias), len(logits))
+            token = self._draw(logits[:size].masked_fill(bias[:size] == 0, -torch.inf))
+        self._add([token])
+        self._add_what_is_forced()
+
+    def _draw(self, logits: torch.Tensor) -> int:
+        if not (temperature := self._prompt.temperature):
+            return int(logits.numpy().argmax())
+        totals = torch.softmax(logits / temperature, 0).cumsum(0)
+        return int(
+            torch.searchsorted(totals, totals[-1] * (1 - torch.rand((), generator=self._draws)))
+        )
+
+    def _add_what_is_forced(self) -> None:
+        """Keys and punctuation leave no choice, so the model reads them in one step."""
+        if not self.is_done:
+            self._add(
+                self.matcher.compute_ff_tokens()[: self._prompt.max_tokens - len(self.tokens)]
+            )
+
+    def _add(self, tokens: list[int]) -> None:
+        self.matcher.consume_tokens(tokens)
+        self.tokens += tokens

@@ -81,7 +81,7 @@ class Vllm:
         replies = {}
         for at, (context, endings) in tokens.items():
             if endings:
-                logprobs = [_logprob(next(done), len(context)) for _ in endings]
+                logprobs = [_logprobs(next(done), len(context)) for _ in endings]
                 read = sum(len(context) + len(ending) for ending in endings)
                 replies[at] = logprobs_reply(logprobs, read, len(endings))
             else:
@@ -104,7 +104,7 @@ def _sampling(prompt: Prompt) -> Any:
     )
 
 
-def _logprob(request: Any, start: int) -> float:
-    """The sum over the prompt's tokens from `start` on."""
+def _logprobs(request: Any, start: int) -> list[float]:
+    """Of the prompt's tokens from `start` on."""
     tokens, entries = request.prompt_token_ids, request.prompt_logprobs
-    return float(sum(entries[at][tokens[at]].logprob for at in range(start, len(tokens))))
+    return [float(entries[at][tokens[at]].logprob) for at in range(start, len(tokens))]

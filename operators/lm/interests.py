@@ -8,7 +8,14 @@ from msgspec.structs import replace
 
 from tidemem.inference.lm import Json
 from tidemem.operators.lm.prompting import shapes
-from tidemem.operators.lm.prompting.edits import edit, embedded, notes_of, show_choices
+from tidemem.operators.lm.prompting.edits import (
+    edit,
+    embedded,
+    notes_of,
+    show_choices,
+    show_verdict,
+    signed,
+)
 from tidemem.operators.lm.prompting.grounding import Grounds
 from tidemem.operators.lm.prompting.page import Line, Page, Toolkit, line_of, title_of
 from tidemem.operators.lm.ranking import Briefing, Need, latest_items
@@ -19,7 +26,9 @@ from tidemem.schemas.tables import Event, Note, NoteKind, user_owner
 from tidemem.state.vectors import stack
 from tidemem.state.view import View
 
-INTEREST_GROUNDS = Grounds(dict.fromkeys(("text", "keywords"), ("Items", "Chosen")), ("text",))
+INTEREST_GROUNDS = Grounds(
+    dict.fromkeys(("text", "keywords"), ("Items", "Chosen")), ("text",), of_user="text"
+)
 
 _REMEMBERED = 1000
 _MOST_SAVED_CALLS = 64
@@ -81,7 +90,7 @@ def absorbed(cause: Reflection, view: View) -> str | None:
 
 def write(causes: Sequence[Reflection], kit: Toolkit) -> list[Edit]:
     """One call for each user: about their most surprising note, with all their pending events."""
-    view, asked = kit.view, []
+    view, asked, moving = kit.view, [], set()
     by_user: dict[str, list[Reflection]] = {}
     for cause in causes:
         by_user.setdefault(cause.event.user_id, []).append(cause)
@@ -96,6 +105,10 @@ def write(causes: Sequence[Reflection], kit: Toolkit) -> list[Edit]:
         show_choices(page, [c for c in own if c.text or c.event.rating], view)
         others = (title_of(view.catalogue.item(c.event.item_id)) for c in pending if c not in own)
         page.add("Chosen at the same time, for other interests", others)
+        show_verdict(page, is_dislike=note.kind == NoteKind.AVERSION)
+        # With no review, the words can only retell the items, whose vectors say it better.
+        if kit.method.embeds == "all" or any(c.text for c in own):
+            moving.add(len(asked))
         asked.append((cause, page, note))
     schema = interest_schema(kit.method)
     questions = [
@@ -103,8 +116,9 @@ def write(causes: Sequence[Reflection], kit: Toolkit) -> list[Edit]:
     ]
     edits: dict[int, Edit] = {}
     for replies in kit.lm.answers(questions):  # encoded while the model writes the rest
-        reworded = [_reworded(*asked[at], reply) for at, reply in replies.items()]
-        edits.update(zip(replies, embedded(reworded, kit), strict=True))
+        edits |= {at: signed(_reworded(*asked[at], reply), kit) for at, reply in replies.items()}
+        moved = sorted(moving & replies.keys())
+        edits.update(zip(moved, embedded([edits[at] for at in moved], kit), strict=True))
     return [edits[at] for at in sorted(edits)]
 
 

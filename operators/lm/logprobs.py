@@ -8,6 +8,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from tidemem.inference.lm import Json, LanguageModel, Question
 from tidemem.operators.lm.prompting.page import Line, Page
 from tidemem.schemas.settings import Settings
@@ -47,9 +49,19 @@ def by_likelihood(
 
     def gains(told: Json, blank: Json) -> list[float]:
         pairs = zip(told["logprobs"], blank["logprobs"], strict=True)
-        return [(logprob - prior) / _LOGPROB_PER_LOGIT for logprob, prior in pairs]
+        return [_gain(logprobs, priors) / _LOGPROB_PER_LOGIT for logprobs, priors in pairs]
 
     return _scores([questions(ballot) for ballot in ballots], gains, lm)
+
+
+def _gain(logprobs: Sequence[float], priors: Sequence[float]) -> float:
+    """Each token is taken to come from the user's taste or, as likely, from anyone's.
+
+    So a word that the briefing foresaw counts for a title, and one that it never mentions can
+    count only a little against it.
+    """
+    ratios = [logprob - prior for logprob, prior in zip(logprobs, priors, strict=True)]
+    return float((np.logaddexp(ratios, 0) - math.log(2)).sum())
 
 
 def by_yes_or_no(

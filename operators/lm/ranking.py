@@ -12,7 +12,14 @@ from tidemem.operators.lm.history import History
 from tidemem.operators.lm.logprobs import Ballot, Candidate, by_likelihood, by_yes_or_no
 from tidemem.operators.lm.prompting import shapes
 from tidemem.operators.lm.prompting.edits import notes_of
-from tidemem.operators.lm.prompting.page import SNIPPET_CHARACTERS, Line, Page, Toolkit, title_of
+from tidemem.operators.lm.prompting.page import (
+    BRIEF_CHARACTERS,
+    SNIPPET_CHARACTERS,
+    Line,
+    Page,
+    Toolkit,
+    title_of,
+)
 from tidemem.operators.notes.extractive import shorten
 from tidemem.schemas.hashing import stable_hash
 from tidemem.schemas.methods import Scoring
@@ -165,7 +172,7 @@ def _candidate(item_id: str, view: View) -> Candidate:
     memory = " ".join(note.text for note in notes) or item.description or ""
     text = ". ".join(filter(None, (title_of(item), shorten(memory, _MEMORY_CHARACTERS))))
     line = Line(shorten(text, 2 * SNIPPET_CHARACTERS), item_id, tuple(notes))
-    return Candidate(title_of(item), line)
+    return Candidate(title_of(item, BRIEF_CHARACTERS), line)
 
 
 def _likeness(wish: np.ndarray, item_id: str, view: View) -> float:

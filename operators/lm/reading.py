@@ -14,7 +14,7 @@ from tidemem.state.shared.terms import stems
 
 _SHOWN_CHARACTERS = 1000
 _PHRASES = shapes.several(shapes.text(60), MOST_PHRASES)
-_PRICE = shapes.several({"type": "number"}, 1)
+_PRICE = shapes.several(shapes.NUMBER, 1)
 _SCHEMA = shapes.record(wanted=_PHRASES, unwanted=_PHRASES, min_price=_PRICE, max_price=_PRICE)
 
 

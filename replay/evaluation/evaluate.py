@@ -58,7 +58,7 @@ def evaluate(
         for system in systems.values():
             system.learn(epoch.events)
             if epoch.warm_up and isinstance(system, Pipeline):
-                system.warm_up(epoch.warm_up)
+                system.warm_up(epoch.warm_up, epoch.depth)
         advance(len(epoch.events) + len(epoch.warm_up))
         outcome.epochs += 1
         yield

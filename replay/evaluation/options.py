@@ -48,7 +48,7 @@ class Options(Struct, frozen=True):
     epoch_seconds: float | None = None  # by default, as suits the log
     only_logged_items: bool = False
     users: int | None = None
-    warm_up: int = 1
+    warm_up: int | None = None  # by default, as suits each method
     changes: tuple[str, ...] = ()  # to every method, as KEY=VALUE
     budget: Budget = Budget()
     diversity: bool = False
@@ -79,6 +79,16 @@ class Options(Struct, frozen=True):
             raise InputError(f"{FROZEN} is for the stream protocol; under loo every memory is")
         if self.protocol != "stream" and self.score_from is not None:
             raise InputError("--score-from is for the stream protocol; loo scores last events")
+
+    def warm_up_of(self, method: Method) -> int:
+        """How many of a user's last events it writes under loo.
+
+        MemRec reads the rest through its graph, but the others know only what they have written.
+        """
+        if method.memory == "interests":
+            return 0
+        usual = 1 if method.memory == "summaries" else 3
+        return usual if self.warm_up is None else self.warm_up
 
     def methods(self) -> dict[str, Method]:
         """Of the systems that run the pipeline."""

@@ -82,6 +82,7 @@ class Epoch:
     targets: list[Target]
     events: list[Interaction]
     warm_up: Sequence[Interaction] = ()  # learned already, and now for a paper's method to write
+    depth: int = 0  # of those events, counted back from each user's target
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +95,7 @@ class Schedule:
     warnings: list[str]
     users: frozenset[str] | None  # that a model is spent on; None for all
     reflected_events: int  # their learned events
-    warm_up_events: int = 0
+    warm_up_events: Sequence[int] = ()  # at each depth, from 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,9 +195,9 @@ def _leave_one_out(dataset: Dataset, options: Options, seed: int) -> Schedule:
     # As in the papers, only the users who will be scored are warmed up.
     scored = f"SELECT user_id FROM ({_LOO}) WHERE label = 'eligible'"
     warmed = f"""
-        FROM ({_LOO}) WHERE is_choice AND from_end BETWEEN 2 AND {options.warm_up + 1}
+        FROM ({_LOO}) WHERE is_choice AND from_end = $depth + 1
         AND user_id IN ({"SELECT unnest($users)" if users else scored})"""
-    is_warmed_up = any(method.memory != "interests" for method in options.methods().values())
+    deepest = max(map(options.warm_up_of, options.methods().values()), default=0)
     whose = parameters | ({"users": sorted(users)} if users else {})
 
     def labelled(label: str, order: str) -> Iterator[tuple[Interaction, str]]:
@@ -207,10 +208,10 @@ def _leave_one_out(dataset: Dataset, options: Options, seed: int) -> Schedule:
             yield Epoch([], [event for event, _ in batch])
         for batch in _chunks(labelled("rehearse", "md5(user_id)")):
             yield Epoch([], [event for event, _ in batch])
-        for back in range(options.warm_up + 1, 1, -1) if is_warmed_up else ():
-            rows = dataset.interactions(f"{warmed} AND from_end = {back}", "md5(user_id)", whose)
+        for depth in range(deepest, 0, -1):
+            rows = dataset.interactions(warmed, "md5(user_id)", whose | {"depth": depth})
             for batch in _chunks(rows, _ASKED_AT_ONCE):
-                yield Epoch([], [], [event for event, _ in batch])
+                yield Epoch([], [], [event for event, _ in batch], depth)
         eligible = (event for event, _ in labelled("eligible", EVENT_ORDER))
         for events in _chunks(filter(census.is_sampled, eligible), _ASKED_AT_ONCE):
             yield Epoch([Target(event, None) for event in events], [])
@@ -221,7 +222,11 @@ def _leave_one_out(dataset: Dataset, options: Options, seed: int) -> Schedule:
     )
     warnings = [warning, *of_ties]
     learned = labels["learn"] + labels["rehearse"]
-    ((warm_ups,),) = dataset.select(f"SELECT count(*) {warmed}", whose) if is_warmed_up else [[0]]
+    warm_ups = [
+        count
+        for depth in range(1, deepest + 1)
+        for (count,) in dataset.select(f"SELECT count(*) {warmed}", whose | {"depth": depth})
+    ]
     reflected = _events_of(users, dataset) - census.targets if users else learned
     return Schedule(
         epochs(), labels, census.targets, learned, None, warnings, users, reflected, warm_ups

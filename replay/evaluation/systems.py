@@ -89,6 +89,7 @@ class Pipeline:
         self.reasons: list[Given] | None = None  # if a list, it asks for reasons, and keeps them
         self.failed_rankings = 0
         self.warmed: dict[str, list[str]] = {}  # items by user
+        self._deepest = past.options.warm_up_of(settings.method)
         self._alarms: list[Drift] = []
         self._limits, self._instructions = settings.limits, instructions
         self._item_ids, self._repeats = past.catalogue.numbers.ids, past.options.score_repeats
@@ -116,11 +117,10 @@ class Pipeline:
             self.runtime.send(Topic.MEMORY_JOBS, edit.owner, MemoryJob(edit.owner, edits=(edit,)))
         self.runtime.drain()
 
-    def warm_up(self, events: Sequence[Interaction]) -> None:
-        memory = self.settings.method.memory
+    def warm_up(self, events: Sequence[Interaction], depth: int) -> None:
         for event in events:
             self.warmed.setdefault(event.user_id, []).append(event.item_id)
-            if memory != "interests":
+            if depth <= self._deepest:
                 cause = Reflection(Event.of(event), event.text)
                 self.runtime.send(Topic.REFLECTIONS, event.user_id, cause)
         self.runtime.drain()

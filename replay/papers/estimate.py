@@ -64,7 +64,9 @@ def estimate(
         total = found[name] = Estimate()
         for call in _calls(sizes, plan, options):
             template = settings.prompts.get(call.purpose) or built_in_prompts()[call.purpose]
-            fixed = len(template.task + GUARD + template.example + template.reply)
+            fixed = len(
+                template.task + GUARD + "".join(w.example + w.reply for w in template.worked)
+            )
             shown = min(call.shown, method.context_tokens * CHARACTERS_PER_TOKEN)
             total.calls += ceil(call.times)
             total.prompt_tokens += round(call.times * (fixed + shown) / _CHARACTERS_PER_TOKEN)
@@ -75,7 +77,11 @@ def estimate(
 def _calls(sizes: _Sizes, plan: Schedule, options: Options) -> Iterator[_Call]:
     method = sizes.method
     warms_up = options.protocol == "loo" and method.memory != "interests"
-    events = plan.warm_up_events if warms_up else plan.reflected_events
+    events = (
+        sum(plan.warm_up_events[: options.warm_up_of(method)])
+        if warms_up
+        else plan.reflected_events
+    )
     yield from (call._replace(times=call.times * events) for call in _per_event(sizes))
     yield from (call._replace(times=call.times * plan.targets) for call in _per_ranking(sizes))
     if options.simulate and method.memory in SIMULATED_MEMORIES:

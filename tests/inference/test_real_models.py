@@ -86,7 +86,7 @@ def test_transformers_writes_and_weighs_in_a_batch_as_it_would_alone(tmp_path, m
     model.backend._model.set_attn_implementation("sdpa")
     assert lm.ask([padded]) == [second]
     alone = [reply["logprobs"][0] for reply in lm.ask([page.likelihood_of([t]) for t in titles])]
-    assert together["logprobs"] == pytest.approx(alone, abs=0.01)
+    assert together["logprobs"] == [pytest.approx(tokens, abs=0.01) for tokens in alone]
 
 
 def test_a_folder_with_no_language_model_fails_with_the_cure(tmp_path):

@@ -87,5 +87,5 @@ def test_an_overlong_prompt_fails_alone(model):
     replies = model.charged_to(account := Account()).ask(
         [question("long " * 300), likelihood, question("tea")]
     )
-    assert replies == [None, {"logprobs": [-4.0, -6.0]}, {"summary": "tea"}]
+    assert replies == [None, {"logprobs": [[-1] * 4, [-1] * 6]}, {"summary": "tea"}]
     assert "does not fit in 1000 tokens" in account.last_fault

@@ -112,7 +112,7 @@ def test_a_model_that_often_copies_the_example_is_no_longer_shown_it(tmp_path, o
 
 @pytest.mark.parametrize(
     ("facets", "kept", "tries"),
-    [(["Green tea", "Fresh coffee"], "Green tea", 1), (["Fresh coffee"], "Teas", 2)],
+    [(["Green tea", "Moka grinders"], "Green tea", 1), (["Orbo jigsaws"], "Teas", 2)],
 )
 def test_a_copied_entry_is_dropped_where_the_reply_has_others(tmp_path, facets, kept, tries):
     def script(call):

@@ -14,7 +14,6 @@ _PAPERS: dict[str, dict[str, object]] = {
     "steam": {
         "systems": f"steam,{_BESIDE}",
         "users": 100,
-        "warm_up": 3,
         "simulate": True,
         "diversity": True,
     },

@@ -14,7 +14,9 @@ from tidemem.operators.lm.prompting.edits import (
     edit_id,
     embedded,
     history_before,
+    is_disliked,
     show_choices,
+    show_verdict,
     sources_of,
 )
 from tidemem.operators.lm.prompting.grounding import Grounds
@@ -34,8 +36,16 @@ MOST_EVOLVED = 3
 _RELATIONS = (Relation.SHARED_TOPIC, Relation.ADVANCES_INTENT, Relation.CHANGES_TASTE)
 _HISTORY_ITEMS = 3
 _REMARK_CHARACTERS = 80
+# An ablation drops a field after it is written, so that all else about the note is the same.
+_FIELDS = {
+    "keywords": shapes.words(4),
+    "tags": shapes.words(2),
+    "context": shapes.text(_REMARK_CHARACTERS),
+}
 _OF_NEW_NOTES = Grounds(
-    {"user": (), "item": ("Chosen", "About it", "Earlier item summary")}, needed=("user", "item")
+    {"user": (), "item": ("Chosen", "About it", "Earlier item summary")},
+    needed=("user", "item"),
+    of_user="user",
 )
 _OF_REVISIONS = Grounds({"updates": ()})
 
@@ -65,7 +75,7 @@ def write(causes: Sequence[Reflection], kit: Toolkit) -> list[Edit]:
 
 def _construct(causes: Sequence[Reflection], kit: Toolkit) -> list[tuple[Reflection, Page, Edit]]:
     view, method = kit.view, kit.method
-    note = shapes.record(content=shapes.text(method.note_characters), **_field_shapes(method))
+    note = shapes.record(content=shapes.text(method.note_characters), **_FIELDS)
 
     def targets(cause: Reflection) -> dict[str, tuple[str, str]]:
         owners = {"user": user_owner(cause.event.user_id), "item": item_owner(cause.event.item_id)}
@@ -81,13 +91,14 @@ def _construct(causes: Sequence[Reflection], kit: Toolkit) -> list[tuple[Reflect
     for cause in causes:
         pages.append(page := Page(kit.settings, cause.event.user_id))
         page.offer("Had before", latest_items(history_before(cause, kit), view, _HISTORY_ITEMS))
-        show_choices(page, [cause], view)  # a small model describes whichever item it read last
+        show_choices(page, [cause], view)
         page.add(
             "About it", [shorten(view.catalogue.item(cause.event.item_id).description or "", 300)]
         )
         for side, (_, note_id) in targets(cause).items():
             if earlier := view.memory.notes.get(note_id):
                 page.add_notes(f"Earlier {side} summary", [earlier])
+        show_verdict(page, is_dislike=is_disliked(cause, kit))
     schema = shapes.record(user=note, item=note)
     replies = kit.lm.ask(
         [page.question("construct", schema, grounds=_OF_NEW_NOTES) for page in pages]
@@ -174,7 +185,7 @@ def _evolve(new: Sequence[_New], kit: Toolkit) -> list[Edit]:
         ]
         page = _page_about(note, kit)
         if offered := page.offer("Older notes", older[: 2 * MOST_EVOLVED], "n"):
-            update = shapes.record(id=shapes.one_of(offered), **_field_shapes(kit.method))
+            update = shapes.record(id=shapes.one_of(offered), **_FIELDS)
             schema = shapes.record(updates=shapes.several(update, min(len(offered), MOST_EVOLVED)))
             question = page.question("evolve", schema, grounds=_OF_REVISIONS)
             asked.append((note, page, offered, question))
@@ -205,15 +216,6 @@ def _with_fields(note: Note) -> str:
     }
     told = (f"{name}: {value}." for name, value in fields.items() if value)
     return " ".join([shorten(note.text, CANDIDATE_CHARACTERS), *told])
-
-
-def _field_shapes(method: Method) -> dict[str, Json]:
-    every = {
-        "keywords": shapes.words(4),
-        "tags": shapes.words(2),
-        "context": shapes.text(_REMARK_CHARACTERS),
-    }
-    return {name: every[name] for name in method.fields}
 
 
 def _fields(reply: Json, method: Method) -> dict[str, Any]:

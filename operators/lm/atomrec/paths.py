@@ -51,7 +51,8 @@ def brief(needs: Sequence[Need], kit: Toolkit) -> list[Briefing | None]:
         page.add("Instruction", [shorten(needs[at].instruction or "", 1000)])
         page.offer("User memory", lines[at][:_QUERY_NOTES])
         paths = _paths([note for note, _ in seeds], queries[at], kit) if texts[at] else []
-        if offered := page.offer("Paths", paths, "p"):
+        known = {line.text for line in lines[at]}
+        if offered := page.offer("Paths", (p for p in paths if p.text not in known), "p"):
             entry = shapes.record(
                 statement=shapes.text(STATEMENT_CHARACTERS), path=shapes.one_of(offered)
             )

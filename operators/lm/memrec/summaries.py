@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
 from tidemem.inference.lm import Json, Question
 from tidemem.operators.lm.history import History, curated, owner_of
@@ -11,12 +12,23 @@ from tidemem.operators.lm.prompting.edits import (
     edit_id,
     embedded,
     history_before,
+    is_disliked,
     notes_of,
     show_choices,
+    show_verdict,
     sources_of,
 )
 from tidemem.operators.lm.prompting.grounding import Grounds
-from tidemem.operators.lm.prompting.page import SNIPPET_CHARACTERS, Line, Page, Toolkit, line_of
+from tidemem.operators.lm.prompting.page import (
+    BRIEF_CHARACTERS,
+    SNIPPET_CHARACTERS,
+    Line,
+    Page,
+    Toolkit,
+    line_of,
+    name_of,
+    title_of,
+)
 from tidemem.operators.lm.ranking import Briefing, Need
 from tidemem.operators.notes.extractive import shorten
 from tidemem.schemas.hashing import stable_id
@@ -29,7 +41,7 @@ from tidemem.state.view import View
 FACET_CHARACTERS = 80
 
 _FACETS_PROPAGATED = 5
-_SUPPORTERS = 4
+_SUPPORTERS, _CITED = 4, 6  # of a facet; of all that the ranker is shown
 _NEIGHBOR_TITLES = 3
 _OF_FACETS = Grounds({"facets": ()}, needed=("facets",))
 _OF_REWRITES = Grounds(
@@ -39,11 +51,17 @@ _OF_REWRITES = Grounds(
         "neighbor_updates": (),
     },
     needed=("user_memory", "item_memory"),
+    of_user="user_memory",
 )
 
 
+class _Neighbor(NamedTuple):
+    owner: str
+    name: str  # without its memory
+
+
 def brief(needs: Sequence[Need], kit: Toolkit) -> list[Briefing | None]:
-    """Synthesis never sees the candidates, and the ranker sees only its digest."""
+    """Synthesis never sees the candidates, and the ranker sees only facets and their support."""
     if kit.method.collaborative_read and kit.method.curation != "none":
         return _synthesize([need.history for need in needs], kit)
     return [_raw(need.history, kit) for need in needs]
@@ -70,7 +88,7 @@ def write(causes: Sequence[Reflection], kit: Toolkit) -> list[Edit]:
         }
         edits += [rewrite(cause, page, owner, text) for owner, text in texts.items() if text]
         for update in shapes.first_for_each(reply.get("neighbor_updates", ())):
-            owner = neighbors[update["id"]]
+            owner = neighbors[update["id"]].owner
             target = (owner, edit_id(cause, owner), NoteKind.INCREMENT, "increment")
             edits.append(
                 edit(cause, page, *target, text=update["update"], sources=sources_of([cause]))
@@ -96,11 +114,12 @@ def rewrite(cause: Reflection, page: Page, owner: str, text: str) -> Edit:
 
 
 def _synthesize(histories: Sequence[History], kit: Toolkit) -> list[Briefing | None]:
-    pages, questions = [], {}
+    pages, questions, shown = [], {}, []
     for at, history in enumerate(histories):
         pages.append(page := Page(kit.settings, history.user_id))
         page.add_notes("User memory", memory_of(kit.view, user_owner(history.user_id)))
         offered = page.offer("Neighbours", _neighbors(history, kit), "n")
+        shown.append(offered)
         facet = {"facet": shapes.text(FACET_CHARACTERS), "confidence": shapes.whole(0, 100)}
         if offered:
             facet["support"] = shapes.several(
@@ -111,15 +130,19 @@ def _synthesize(histories: Sequence[History], kit: Toolkit) -> list[Briefing | N
             schema = shapes.record(facets=facets)
             questions[at] = page.question("synthesize", schema, grounds=_OF_FACETS)
     replies = dict(zip(questions, kit.lm.ask(list(questions.values())), strict=True))
-    return [_facets(replies.get(at, {"facets": []}), page) for at, page in enumerate(pages)]
+    return [
+        _facets(replies.get(at, {"facets": []}), page, shown[at]) for at, page in enumerate(pages)
+    ]
 
 
-def _facets(reply: Json | None, page: Page) -> Briefing | None:
+def _facets(reply: Json | None, page: Page, offered: dict[str, _Neighbor]) -> Briefing | None:
     if reply is None:
         return None
     surest = sorted(reply["facets"], key=lambda facet: -facet["confidence"])
     names = dict.fromkeys(facet["facet"] for facet in surest)
-    return Briefing({"Tastes": [Line(name, None) for name in names]}, page)
+    cited = dict.fromkeys(offered[n].name for facet in surest for n in facet.get("support", ()))
+    sections = {"Tastes": names, "Behind those tastes": list(cited)[:_CITED]}
+    return Briefing({h: [Line(text, None) for text in sections[h]] for h in sections}, page)
 
 
 def _raw(history: History, kit: Toolkit) -> Briefing:
@@ -133,10 +156,11 @@ def _raw(history: History, kit: Toolkit) -> Briefing:
 
 def _propagation(
     cause: Reflection, history: History, briefing: Briefing, kit: Toolkit
-) -> tuple[Reflection, Page, dict[str, str], Question]:
+) -> tuple[Reflection, Page, dict[str, _Neighbor], Question]:
     view, event, size = kit.view, cause.event, kit.method.note_characters
     page, chosen = Page(kit.settings, event.user_id), item_owner(event.item_id)
     show_choices(page, [cause], view)
+    show_verdict(page, is_dislike=is_disliked(cause, kit))
     page.add_notes("User memory", memory_of(view, user_owner(event.user_id)))
     if remembered := memory_of(view, chosen):
         page.add_notes("Item memory", remembered)
@@ -147,7 +171,7 @@ def _propagation(
     if briefing.behind:
         page.offer("Tastes", briefing.sections["Tastes"][:_FACETS_PROPAGATED])
         page.inherit(briefing.behind)
-    others = [line for line in _neighbors(history, kit) if line.subject != chosen]
+    others = [line for line in _neighbors(history, kit) if line.subject.owner != chosen]
     offered = page.offer("Neighbours", others[: kit.method.propagate_to], "n")
     parts = {"user_memory": shapes.text(size), "item_memory": shapes.text(size)}
     if offered:
@@ -157,12 +181,12 @@ def _propagation(
     return cause, page, offered, question
 
 
-def _neighbors(history: History, kit: Toolkit) -> list[Line[str]]:
-    """In the rules' order, each with its own memory; the subject is its owner."""
+def _neighbors(history: History, kit: Toolkit) -> list[Line[_Neighbor]]:
+    """In the rules' order, each with its own memory."""
     view, by = kit.view, {"rules": kit.settings.rules, "generic": _generic(), "none": None}
 
-    def title(item: int, most: int) -> str:
-        return shorten(view.catalogue.item(view.catalogue.numbers.ids[item]).name, most)
+    def name(item: int) -> str:
+        return name_of(view.catalogue.item(view.catalogue.numbers.ids[item]), 35)
 
     lines = []
     for neighbor in curated(history, by[kit.method.curation], view):
@@ -170,12 +194,12 @@ def _neighbors(history: History, kit: Toolkit) -> list[Line[str]]:
         users = (owner_id(owner),) if neighbor["is_user"] else ()
         if users:
             latest = [item for item in neighbor["items"][:_NEIGHBOR_TITLES] if item != NOBODY]
-            text = f"user who had: {'; '.join(title(item, 35) for item in latest)}"
+            text = f"user who had: {'; '.join(name(item) for item in latest)}"
         else:
-            text = f"item: {title(neighbor['node'], 80)}"
+            text = f"item: {title_of(view.catalogue.item(owner_id(owner)), BRIEF_CHARACTERS)}"
         notes = tuple(memory_of(view, owner))
-        text = shorten(". ".join([text, *(note.text for note in notes)]), SNIPPET_CHARACTERS)
-        lines.append(Line(text, owner, notes, users))
+        told = shorten(". ".join([text, *(note.text for note in notes)]), SNIPPET_CHARACTERS)
+        lines.append(Line(told, _Neighbor(owner, text), notes, users))
     return lines
 
 

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import product
 from typing import Any
 
 from tidemem.inference.lm import CopiedExampleError, Json
@@ -18,14 +19,14 @@ def refuse_a_copy(reply: Json, schema: Json, template: Template, data: str) -> N
 
     Copied entries of a list are let pass if the reply has words of its own; see `drop_copies`.
     """
-    example, _ = _example(template)
-    scores = tuple(leaf for leaf in example if type(leaf) is int)
     numbers = tuple(leaf for leaf in _leaves(reply, schema) if isinstance(leaf, int))
-    is_ranking = "c1" in reply and len(scores) >= _LEAST_SCORES
-    if is_ranking and numbers[: len(scores)] == scores:
-        raise CopiedExampleError("it repeated the scores of the worked example")
-    if len(example) >= _LEAST_VALUES and tuple(_leaves(reply, None)) == example:
-        raise CopiedExampleError("it repeated the worked example")
+    for example, _ in _examples(template):
+        scores = tuple(leaf for leaf in example if type(leaf) is int)
+        is_ranking = "c1" in reply and len(scores) >= _LEAST_SCORES
+        if is_ranking and numbers[: len(scores)] == scores:
+            raise CopiedExampleError("it repeated the scores of the worked example")
+        if len(example) >= _LEAST_VALUES and tuple(_leaves(reply, None)) == example:
+            raise CopiedExampleError("it repeated the worked example")
     rest = dict(reply)
     dropped = drop_copies(rest, schema, template, data)
     texts = _texts(rest, schema)
@@ -45,8 +46,8 @@ def drop_copies(reply: Json, schema: Json, template: Template, data: str) -> int
 
 
 def _has_copy(texts: list[str], template: Template, data: str) -> bool:
-    evidence, (_, example_words) = stems(data), _example(template)
-    for words in map(stems, texts):
+    evidence = stems(data)
+    for words, (_, example_words) in product(map(stems, texts), _examples(template)):
         copied = len(words & example_words - evidence)
         is_mostly_copied = copied > 1 and 2 * copied >= len(words)
         if is_mostly_copied or (copied and len(words) > 1 and not words & evidence):
@@ -59,15 +60,18 @@ def _texts(value: Json, schema: Json) -> list[str]:
 
 
 @lru_cache(maxsize=64)
-def _example(template: Template) -> tuple[tuple[object, ...], frozenset[str]]:
-    """The values in the example's reply, and the words that only it brings into the prompt."""
-    try:
-        leaves = list(_leaves(json.loads(template.reply), None))
-    except ValueError:
-        leaves = [template.reply]
-    texts = [leaf for leaf in leaves if isinstance(leaf, str)]
-    told = " ".join([*re.findall(r'"(.*)"', template.example), *texts])
-    return tuple(leaves), stems(told) - stems(f"{template.task} {template.cue}")
+def _examples(template: Template) -> list[tuple[tuple[object, ...], frozenset[str]]]:
+    """The values in each example's reply, and the words that it brings into the prompt."""
+    found = []
+    for worked in template.worked:
+        try:
+            leaves = tuple(_leaves(json.loads(worked.reply), None))
+        except ValueError:
+            leaves = (worked.reply,)
+        texts = [leaf for leaf in leaves if isinstance(leaf, str)]
+        told = " ".join([*re.findall(r'"(.*)"', worked.example), *texts])
+        found.append((leaves, stems(told) - stems(f"{template.task} {template.cue}")))
+    return found
 
 
 def _leaves(value: Any, schema: Json | None) -> Iterator[object]:

@@ -5,9 +5,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from tidemem.operators.feedback import low_rating_in, meaning
 from tidemem.operators.lm.history import History, history_of
+from tidemem.operators.lm.prompting.grounding import RATED, REVIEW, VERDICT
 from tidemem.operators.lm.prompting.page import Page, Toolkit, title_of
 from tidemem.operators.notes.extractive import shorten
+from tidemem.schemas.feedback import Effect
 from tidemem.schemas.hashing import stable_id
 from tidemem.schemas.messages import Edit, Reflection
 from tidemem.schemas.tables import Note, NoteKind, Source
@@ -52,15 +55,26 @@ def sources_of(causes: Iterable[Reflection]) -> tuple[Source, ...]:
 
 
 def show_choices(page: Page, causes: Sequence[Reflection], view: View) -> None:
-    def told(cause: Reflection) -> str:
-        parts = [title_of(view.catalogue.item(cause.event.item_id))]
-        if cause.event.rating is not None:
-            parts.append(f"Rated {cause.event.rating:g}")
-        if cause.text:
-            parts.append(f"Review: {shorten(cause.text, _REVIEW_CHARACTERS)}")
-        return ". ".join(parts)
+    """At the end of the page: a small model describes whichever item it read last."""
 
-    page.add("Chosen", map(told, reversed(causes)))
+    def told(cause: Reflection) -> str:
+        line = title_of(view.catalogue.item(cause.event.item_id))
+        if cause.event.rating:
+            line += f"{RATED}{cause.event.rating:g}"
+        return f"{line}{REVIEW}{shorten(cause.text, _REVIEW_CHARACTERS)}" if cause.text else line
+
+    page.add("Chosen", map(told, reversed(causes)), last=True)
+
+
+def is_disliked(cause: Reflection, kit: Toolkit) -> bool:
+    event, feedback = cause.event, kit.settings.feedback
+    low = low_rating_in(kit.view.shared, feedback)
+    return meaning(event.kind, event.rating, low, feedback).effect == Effect.DISLIKE
+
+
+def show_verdict(page: Page, *, is_dislike: bool) -> None:
+    """A rating says nothing to a model that does not know its scale."""
+    page.add(VERDICT, ["Dislikes it"] * is_dislike, last=True)
 
 
 def history_before(cause: Reflection, kit: Toolkit) -> History:
@@ -84,8 +98,11 @@ def embedded(edits: Sequence[Edit], kit: Toolkit) -> list[Edit]:
     vectors = (
         dict(zip(texts, kit.encoder.encode(list(texts.values())), strict=True)) if texts else {}
     )
-    writer, era = kit.lm.name, kit.view.forgotten.era
     return [
-        replace(change, writer=writer, era=era, vector=pack(vectors[at]) if at in vectors else b"")
+        signed(replace(change, vector=pack(vectors[at])) if at in vectors else change, kit)
         for at, change in enumerate(edits)
     ]
+
+
+def signed(change: Edit, kit: Toolkit) -> Edit:
+    return replace(change, writer=kit.lm.name, era=kit.view.forgotten.era)

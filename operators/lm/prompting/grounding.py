@@ -1,7 +1,8 @@
 """Keeping only what a model wrote that its evidence speaks of.
 
 A text is grounded if it shares a telling word with its evidence. That stops a note about the wrong
-item, or about nothing. It does not prove that what the note says of the right item is true.
+item, or about nothing. A note on a user must also take the side of their verdict. None of this
+proves that what the note says of the right item is true.
 """
 
 from collections.abc import Mapping
@@ -9,6 +10,9 @@ from dataclasses import dataclass
 
 from tidemem.inference.lm import Json, UngroundedError
 from tidemem.operators.lm.prompting.stems import stems
+from tidemem.operators.steering.plain_english import is_against, understand
+
+VERDICT, RATED, REVIEW = "Verdict", ". Rated ", ". Review: "
 
 _CLAIMS = ("content", "facet", "statement", "update")  # a record stands or falls with this text
 
@@ -19,6 +23,7 @@ class Grounds:
 
     headings: Mapping[str, tuple[str, ...]]
     needed: tuple[str, ...] = ()  # the reply is bad unless one of these keys is left with something
+    of_user: str = ""  # the key of the note on the user
 
 
 def ground(reply: Json, grounds: Grounds, shown: Mapping[str, str]) -> int:
@@ -29,11 +34,25 @@ def ground(reply: Json, grounds: Grounds, shown: Mapping[str, str]) -> int:
         if key in reply and evidence:  # bare ids give nothing to hold a note to
             reply[key], count = _grounded(reply[key], evidence)
             dropped += count
+    if (note := reply.get(grounds.of_user)) and (fault := _wrong_side(note, shown)):
+        if grounds.needed == (grounds.of_user,):
+            raise UngroundedError(fault)
+        reply[grounds.of_user], dropped = type(note)(), dropped + 1
     if grounds.needed and not any(reply[key] for key in grounds.needed):
         key = grounds.needed[0]
         where = " or ".join(filter(shown.get, grounds.headings[key] or shown))
         raise UngroundedError(f"{key} must name something that is listed under {where}")
     return dropped
+
+
+def _wrong_side(note: str | Json, shown: Mapping[str, str]) -> str:
+    """Only with no rating is it left to the model to tell which side a review takes."""
+    text = note if isinstance(note, str) else note["content"]
+    if VERDICT in shown:
+        return "" if understand(text).unwanted else "it must say what the user dislikes"
+    chosen = shown.get("Chosen", "")
+    is_open = REVIEW in chosen and RATED not in chosen
+    return "it must say what the user likes" if is_against(text) and not is_open else ""
 
 
 def _grounded(part: object, evidence: frozenset[str]) -> tuple[object, int]:

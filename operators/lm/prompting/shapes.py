@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 from tidemem.inference.lm import Json
 
+NUMBER: Json = {"type": "number"}
+
 _WORD_CHARACTERS = 30
 _SPACING = 4  # a model may indent
 
@@ -37,8 +39,8 @@ def whole(least: int, most: int) -> Json:
     return {"type": "integer", "minimum": least, "maximum": most}
 
 
-def logprobs(count: int) -> Json:
-    return record(logprobs=several({"type": "number"}, count, least=count))
+def logprobs(count: int, each: Json) -> Json:
+    return record(logprobs=several(each, count, least=count))
 
 
 def longest(schema: Json) -> int:

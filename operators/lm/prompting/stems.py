@@ -8,9 +8,9 @@ _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _PAIRS = re.compile(f"(?=([{_UNSPACED}]{{2}}))")
 _WORDS = re.compile(rf"[^\W\d_{_UNSPACED}]{{3,}}")
 # Words that any note may use, and those that prompts put around the data.
-_COMMONPLACE = """about adds after also and are bought but buys chose chosen for from goes had has
-    have item items its like likes more not owners part rated review that the their then they this
-    user users wants was what which while who with your"""
+_COMMONPLACE = """about adds after also and are bought but buys chose chosen dislikes for from goes
+    had has have item items its like likes low more not owners part rated review that the their
+    then they this user users wants was what which while who with your"""
 _UNTELLING = frozenset(_COMMONPLACE.split())
 
 

@@ -13,26 +13,35 @@ from tidemem.operators.lm.prompting.edits import (
     edit_id,
     embedded,
     history_before,
+    is_disliked,
     notes_of,
     show_choices,
+    show_verdict,
     sources_of,
 )
 from tidemem.operators.lm.prompting.grounding import Grounds
-from tidemem.operators.lm.prompting.page import Line, Page, Toolkit, line_of, title_of
+from tidemem.operators.lm.prompting.page import (
+    BRIEF_CHARACTERS,
+    Line,
+    Page,
+    Toolkit,
+    line_of,
+    title_of,
+)
 from tidemem.operators.lm.ranking import Briefing, Graded, Need, by_language_model
 from tidemem.operators.lm.steam.communities import build_communities
 from tidemem.operators.notes.extractive import shorten
 from tidemem.schemas.hashing import stable_hash, stable_id
 from tidemem.schemas.messages import Edit, Reflection
-from tidemem.schemas.tables import Note, NoteKind, Relation, user_owner
+from tidemem.schemas.tables import Note, NoteKind, Relation, Stance, user_owner
 from tidemem.state.vectors import pack, stack
 from tidemem.state.view import View
 
-_HINTS = 8
+_LEAST_ATOMS, _PROTOTYPES, _HINTS = 3, 2, 4
 _NEW = "new"
 _DRAWS = 20
 _PROFILE_CHARACTERS = 600
-_OF_ATOMS = Grounds({"content": ("Chosen", "Interests")}, needed=("content",))
+_OF_ATOMS = Grounds({"content": ("Chosen", "Interests")}, needed=("content",), of_user="content")
 
 
 def brief(needs: Sequence[Need], kit: Toolkit) -> list[Briefing | None]:
@@ -96,14 +105,17 @@ def _reflection(
     view, event, method = kit.view, cause.event, kit.method
     page = Page(kit.settings, event.user_id)
     expected = title_of(view.catalogue.item(prediction[0].item_id))
-    outcome = "Right" if prediction[0].item_id == event.item_id else "Wrong"
-    page.add("Our prediction", [f"{outcome}: we expected {expected}"])
-    show_choices(page, [cause], view)  # a small model describes whichever item it read last
+    was_right = prediction[0].item_id == event.item_id
+    page.add("Our prediction", ["Right" if was_right else f"Wrong: we expected {expected}"])
+    show_choices(page, [cause], view)
+    is_dislike = is_disliked(cause, kit)
+    show_verdict(page, is_dislike=is_dislike)
     atoms = notes_of(view, user_owner(event.user_id), NoteKind.ATOM)
     if method.single_summary:
         overlapping = atoms[:1]
     else:
-        overlapping = _nearest(atoms, event.item_id, kit) if method.consolidation else []
+        alike = [atom for atom in atoms if (atom.stance == Stance.AVOIDS) == is_dislike]
+        overlapping = _nearest(alike, event.item_id, kit) if method.consolidation else []
     return page, page.offer("Interests", map(line_of, overlapping), "a")
 
 
@@ -112,8 +124,10 @@ def _briefing(need: Need, kit: Toolkit) -> Briefing:
     atoms = notes_of(view, user_owner(user_id), NoteKind.ATOM)
     count = kit.method.atoms_per_candidate
     chosen = {a.id: a for item in need.candidates for a in _nearest(atoms, item, kit)[:count]}
-    selected = list(chosen.values()) or atoms[:1]
-    prototypes = _linked(selected, Relation.MEMBER_OF, view)
+    prototypes = _linked(list(chosen.values()) or atoms[:1], Relation.MEMBER_OF, view)[:_PROTOTYPES]
+    # Shown only what a candidate resembles, the model would have nothing to hold against it.
+    latest = [atom for atom in atoms if atom.id not in chosen]
+    selected = [*chosen.values(), *latest[: max(_LEAST_ATOMS - len(chosen), 0)]]
     members = [
         m for m in _linked(prototypes, Relation.MEMBER, view) if m.owner != user_owner(user_id)
     ]
@@ -123,7 +137,7 @@ def _briefing(need: Need, kit: Toolkit) -> Briefing:
             "Interests": [line_of(atom) for atom in selected],
             "Communities": [line_of(prototype) for prototype in prototypes],
             "Chosen in those communities": [
-                Line(title_of(view.catalogue.item(item_id)), None, (member,))
+                Line(title_of(view.catalogue.item(item_id), BRIEF_CHARACTERS), None, (member,))
                 for item_id, member in list(hints.items())[:_HINTS]
             ],
         }
