@@ -27,8 +27,17 @@ FIGURES = {
     "feedback": ("Ratings, repeats, kinds and instructions", ["feedback.py"]),
     "drift": ("Recovery from a planted change of taste", ["drift.py abrupt"]),
     "live-drift": ("The same change, planted on a topic", ["live_drift.py"]),
-    "papers": ("The papers' methods on a small model", [f"papers.py {SMALL_MODEL} --users 100"]),
-    "lm-spend": ("Accuracy against calls to a model", [f"lm_spend.py {SMALL_MODEL}"]),
+    "papers": (
+        "The papers' methods on a small model",
+        [f"papers.py {SMALL_MODEL} --ablations", f"papers.py {SMALL_MODEL} --log steam-2018"],
+    ),
+    "lm-spend": (
+        "Accuracy against calls to a model",
+        [
+            f"lm_spend.py {SMALL_MODEL} {flags}"
+            for flags in ("--plot", "--log beauty-2014", "--log beauty-2014 --set embeds=all")
+        ],
+    ),
     "kafka": ("A replay through Kafka beside the embedded one", ["on_kafka.py"]),
     "soak": ("Each event counts once through 200 faults", ["soak.py"]),
     "bounded": ("What grows with one very busy item or user", ["bounded.py"]),

@@ -1,8 +1,8 @@
-"""Print the table of accuracy against calls in docs/language-models.md, and draw its plot.
+"""Print the table of accuracy against calls in docs/language-models.md, or draw its plot.
 
-    TIDEMEM_DATA=/path/to/data .venv/bin/python benchmarks/lm_spend.py MODEL [--sweep]
+    TIDEMEM_DATA=/path/to/data .venv/bin/python benchmarks/lm_spend.py MODEL [--log L] [--sweep]
 
-Replies are cached, so a second run pays only for prompts that have changed. Drawing needs Chromium.
+Replies are cached, so a second run pays only for prompts that have changed. --plot needs Chromium.
 """
 
 import argparse
@@ -38,8 +38,9 @@ SWEEP = ((0.01, "surprise"), (0.01, "random"), (0.1, "random"), (1, "surprise"))
 METRICS = ("ndcg@10", "hr@10")
 SLICE = """
     SELECT events.* FROM read_parquet($events) events JOIN read_parquet($items) USING (item_id)
-    WHERE categories[1] = 'Makeup' QUALIFY count(*) OVER (PARTITION BY user_id) >= 10
+    WHERE $category IN ('', categories[1]) QUALIFY count(*) OVER (PARTITION BY user_id) >= 10
     ORDER BY timestamp, user_id, item_id"""
+CATEGORIES = {"beauty-2014": "Makeup"}  # of a log too large to replay for each arm
 PLOT = Path(__file__).parents[1] / "docs" / "lm-spend.svg"
 STYLES = {"surprise": ("#0072b2", "circle"), "random": ("#d55e00", "diamond")}
 BROWSERS = ("chromium-headless-shell", "chromium", "google-chrome")
@@ -57,17 +58,19 @@ class Metered(Model):
 
 
 @contextmanager
-def makeup():
-    data = Path(os.environ["TIDEMEM_DATA"]) / "beauty-2014"
+def regulars(name):
+    data = Path(os.environ["TIDEMEM_DATA"]) / name
     files = {"events": str(data / "interactions.parquet"), "items": str(data / "items.parquet")}
     with tempfile.TemporaryDirectory() as scratch:
-        log = Path(scratch, "makeup.parquet")
-        duckdb.sql(SLICE, params=files).write_parquet(str(log))
+        log = Path(scratch, "regulars.parquet")
+        duckdb.sql(SLICE, params=files | {"category": CATEGORIES.get(name, "")}).write_parquet(
+            str(log)
+        )
         with open_dataset(log, Path(files["items"]), only_logged_items=True) as dataset:
             yield dataset
 
 
-def measure(dataset, model, arms, users):
+def measure(dataset, model, arms, users, changes):
     """A row for each arm. All of the spend goes to the users who are scored."""
     encoder = CachedEncoder(SentenceEncoder(DEFAULT_ENCODER), cache_folder())
     metered, rows, gained = Metered(model.backend, model.cache), [], []
@@ -78,7 +81,7 @@ def measure(dataset, model, arms, users):
             score_from=time_at(dataset, dataset.summary.events // 5),
             only_logged_items=True,
             users=users,
-            changes=(f"calls_per_event={rate}", f"choose_by={choice}"),
+            changes=(f"calls_per_event={rate}", f"choose_by={choice}", *changes),
         )
         events = schedule(dataset, options, Settings().seed).reflected_events
         done = replay(dataset, options, Settings(), encoder, models=Models(metered))
@@ -162,19 +165,24 @@ def svg(figure, chromium):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("lm", metavar="MODEL", help="as for tidemem replay --lm")
-    parser.add_argument("--users", type=int, default=40, help="how many are scored")
+    parser.add_argument("--log", default="steam-2018", help="a folder in TIDEMEM_DATA")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--plot", action="store_true", help=f"draw {PLOT.name}")
+    parser.add_argument("--users", type=int, default=150, help="how many are scored")
     parser.add_argument("--sweep", action="store_true", help="add other rates, and random choice")
     arguments = parser.parse_args()
     if arguments.users < 2:
         parser.error("an interval takes two users or more")
-    if not (chromium := next(filter(None, map(shutil.which, BROWSERS)), None)):
+    chromium = next(filter(None, map(shutil.which, BROWSERS)), None)
+    if arguments.plot and not chromium:
         sys.exit(f"drawing needs one of {', '.join(BROWSERS)} on PATH")
     model = open_model(arguments.lm, "TIDEMEM_LM_API_KEY", cache_folder(), Limits())
     arms = sorted(ARMS + SWEEP, key=lambda arm: arm[0]) if arguments.sweep else ARMS
-    with makeup() as dataset:
-        rows = measure(dataset, model, arms, arguments.users)
+    with regulars(arguments.log) as dataset:
+        rows = measure(dataset, model, arms, arguments.users, arguments.set)
     show(rows)
-    PLOT.write_text(svg(plot(rows), chromium))
+    if arguments.plot:
+        PLOT.write_text(svg(plot(rows), chromium))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
     python benchmarks/slot_server.py SLOTS SECONDS
 
 It prints its URL, and serves until its standard input closes. Further calls queue, as in vLLM.
+A POST to busy gives the share of its slots' time in use, over the calls since the last such POST.
 """
 
 import asyncio
@@ -10,6 +11,7 @@ import itertools
 import re
 import socket
 import sys
+import time
 
 import orjson
 from aiohttp import web
@@ -23,7 +25,7 @@ def interest(prompt, number):
 
 
 async def serve(slots, seconds):
-    free, numbers = asyncio.Semaphore(slots), itertools.count()
+    free, numbers, held = asyncio.Semaphore(slots), itertools.count(), []
 
     async def models(request):
         return web.json_response({"data": [{"id": "scripted"}]})
@@ -32,10 +34,18 @@ async def serve(slots, seconds):
         prompt = orjson.loads(await request.read())["messages"][-1]["content"]
         message = {"content": orjson.dumps(interest(prompt, next(numbers))).decode()}
         async with free:
+            began = time.monotonic()
             await asyncio.sleep(seconds)
+            held.append((began, time.monotonic()))
         return web.json_response({"choices": [{"message": message, "finish_reason": "stop"}]})
 
+    async def busy(request):
+        starts, ends = zip(*held, strict=True)
+        held.clear()
+        return web.json_response((sum(ends) - sum(starts)) / slots / (max(ends) - min(starts)))
+
     app = web.Application()
+    app.router.add_post("/v1/busy", busy)
     app.add_routes([web.get("/v1/models", models), web.post("/v1/chat/completions", complete)])
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()

@@ -63,7 +63,7 @@ TOPOLOGY = (
         Topic.REFLECTIONS,
         Reflection,
         reflect,
-        batch=64,
+        batch=128,
         overlap=4,
         lingers=True,
         after=Topic.MEMORY_JOBS,

@@ -2,25 +2,24 @@
 
     TIDEMEM_DATA=/path/to/data .venv/bin/python benchmarks/speed/lm_batches.py
 
-The clock runs while events are chosen, prompts built and sent, replies checked, cached and encoded,
-and notes stored. Each event gets one call. The encoder shares the CPU with the client and the
-server, so one row leaves it out, and one has replies slow enough for it to keep up with.
+The clock runs while events are chosen, prompts built and sent, replies checked and cached, and
+notes stored. Each event gets one call. A worker's result is the share of the server's slots in use,
+from its first call to its last reply. Beauty has no reviews, so by default no note is encoded; two
+rows encode them all.
 """
 
 import subprocess
 import sys
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-import msgspec
-import numpy as np
 from kafka_rig import Deployment, local_broker
+from msgspec.structs import replace
 from reflecting import reflector
 
-from tidemem.state.vectors import unit
 from tidemem.streams.stage import Topic
 
 SLOTS, REPLY_SECONDS, SLOW_REPLY_SECONDS = 64, 0.2, 1.0
@@ -29,41 +28,32 @@ BATCH = 2000
 SERVER = Path(__file__).parents[1] / "slot_server.py"
 
 
-class FreeEncoder:
-    def __init__(self, dimension):
-        self.name, self.dimension = "free", dimension
-
-    def encode(self, texts):
-        return unit(np.ones((len(texts), self.dimension), np.float32))
-
-    encode_queries = encode
-
-
 def measure(batch=BATCH) -> list[dict]:
     with (
         serving(REPLY_SECONDS) as url,
-        reflector(url, CONCURRENCY, events=24 * batch + 4000) as lm_mem,
+        reflector(url, CONCURRENCY, events=32 * batch + 4000) as lm_mem,
     ):
-        lm_mem.time(CONCURRENCY, CONCURRENCY)  # to connect, and to load the encoder
-        whole, usage = lm_mem.time(batch, batch)
-        free = FreeEncoder(lm_mem.worker.encoder.dimension)
-        lm_mem.worker = replace(lm_mem.worker, instruction_encoder=free)
-        unencoded, its_usage = lm_mem.time(batch, batch)
-    rows = [
-        row(f"LM_Mem on a scripted server, in a batch of {batch:,}", usage.calls / whole),
-        row("The same, without encoding the new notes", its_usage.calls / unencoded),
-    ]
-    causes = [msgspec.structs.replace(cause, chosen=True) for cause in lm_mem.take(batch)]
+        lm_mem.time(CONCURRENCY, CONCURRENCY)  # to connect
+        seconds, usage = lm_mem.time(batch, batch)
+    rate = usage.calls / seconds
+    rows = [row(f"LM_Mem on a scripted server, in a batch of {batch:,}", rate, REPLY_SECONDS)]
+    causes = [replace(cause, chosen=True) for cause in lm_mem.take(5 * batch // 2)]
+    view, settings = lm_mem.worker.view, lm_mem.worker.settings
+    encoding = replace(settings, method=replace(settings.method, embeds="all"))
     with local_broker() as broker:
-        for seconds in (REPLY_SECONDS, SLOW_REPLY_SECONDS):
-            rate, cpu = in_a_worker(broker, lm_mem.worker, causes, seconds)
-            found = row(f"A worker's backlog, with replies in {seconds:g} s", rate, seconds)
+        for what, own, seconds, count in (
+            ("A worker's backlog", settings, REPLY_SECONDS, len(causes)),
+            ("The same, encoding every note", encoding, REPLY_SECONDS, batch),
+            ("That, with replies in 1 s", encoding, SLOW_REPLY_SECONDS, batch),
+        ):
+            rate, cpu, busy = in_a_worker(broker, view, own, causes[:count], seconds)
+            found = row(f"{what}: {count:,} calls", rate, seconds, busy)
             rows.append(found | {"ours": f"{found['ours']}, {cpu * 1000:.1f} ms of CPU each"})
     return rows
 
 
-def in_a_worker(broker, worker, causes, reply_seconds):
-    """Calls a second on Kafka, until the last note is stored, and the worker's CPU for each."""
+def in_a_worker(broker, view, settings, causes, reply_seconds):
+    """Calls a second until the last note is stored, the CPU for each, and the server's share."""
     with serving(reply_seconds) as url, Deployment(*broker) as deployment:
 
         def seconds_for(causes):
@@ -74,24 +64,31 @@ def in_a_worker(broker, worker, causes, reply_seconds):
         def calls():
             return process.metric('lm_calls_total{purpose="interest"}')
 
-        deployment.warm_start(worker.view, worker.settings)
+        deployment.warm_start(view, settings)
         flags = ("--lm", url, f"--lm-concurrency={CONCURRENCY}")
         (process,) = deployment.start_workers(1, *flags)
         seconds_for(causes[:SLOTS])  # to load the encoder
+        busy_share(url)
         before, (seconds, cpu_seconds) = calls(), seconds_for(causes[SLOTS:])
         made = calls() - before
-        return made / seconds, cpu_seconds / made
+        return made / seconds, cpu_seconds / made, busy_share(url)
 
 
-def row(what, rate, reply_seconds=REPLY_SECONDS):
+def busy_share(url):
+    with build_opener(ProxyHandler({})).open(f"{url}/busy", data=b"") as answer:
+        return float(answer.read())
+
+
+def row(what, rate, reply_seconds, busy=None):
     limit = SLOTS / reply_seconds
+    share = busy or rate / limit
     return {
         "what": what,
         "ours": f"{rate:.0f} calls/s",
         "beside": f"that server's limit, {limit:.0f} calls/s",
-        "result": f"{rate / limit:.1%}",
+        "result": f"{share:.1%}",
         "target": "90%",
-        "met": rate >= 0.9 * limit,
+        "met": share >= 0.9,
     }
 
 

@@ -76,7 +76,7 @@ class _Packed:
             end = first + _TOKENS_AT_ONCE
             asked = [at - first for at in wanted if first <= at < end]
             parts.append(self._run(flat[first:end], self._memory.step(owners[first:end]), asked))
-        logits = dict(zip(self._texts, torch.cat(parts).split(counts), strict=True))
+        logits = dict(zip(self._texts, torch.split(torch.cat(parts), counts), strict=True))
         return [logits[text] for text in tokens]
 
     def _run(self, tokens: list[int], step: Step, wanted: list[int]) -> torch.Tensor:

@@ -11,6 +11,7 @@ from typing import Any
 
 import aiohttp
 import httpx2
+import msgspec
 import openai
 
 from tidemem.inference.lm import Json, Meter
@@ -77,7 +78,9 @@ class Endpoint:
 
     async def post(self, path: str, body: Json, meter: Meter) -> bytes:
         _call.set(_Call(meter))
-        return (await self._client.post(path, cast_to=httpx2.Response, body=body)).content
+        # The package is slow to join URLs and to write JSON.
+        url, content = f"{self.url}/{path}", msgspec.json.encode(body)
+        return (await self._client.post(url, cast_to=httpx2.Response, content=content)).content
 
     async def close(self) -> None:
         await self._client.close()

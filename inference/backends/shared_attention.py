@@ -141,7 +141,7 @@ def _all_rows_at_once(
         grid = packed.new_zeros(rows * heads * step.width, *packed.shape[2:])
         grid.index_copy_(0, cells, packed.flatten(0, 1))
         product = grid.view(rows, heads, -1, grid.shape[2]) @ own
-        return product.view(*grid.shape[:2], -1).index_select(0, cells).unflatten(0, (heads, -1))
+        return product.view(*grid.shape[:2], -1).index_select(0, cells).view(*packed.shape[:3], -1)
 
     scores, shared = with_own(query, keys), step.memory.shared.get(layer)
     if shared:
@@ -152,4 +152,4 @@ def _all_rows_at_once(
 
 
 def _product(packed: Tensor, by_head: Tensor) -> Tensor:
-    return (packed.flatten(1, 2) @ by_head).unflatten(1, packed.shape[1:3])
+    return (packed.flatten(1, 2) @ by_head).view(*packed.shape[:3], -1)

@@ -90,7 +90,7 @@ def absorbed(cause: Reflection, view: View) -> str | None:
 
 def write(causes: Sequence[Reflection], kit: Toolkit) -> list[Edit]:
     """One call for each user: about their most surprising note, with all their pending events."""
-    view, asked, moving = kit.view, [], set()
+    view, asked, moving = kit.view, list[tuple[Reflection, Page, Note]](), set[int]()
     by_user: dict[str, list[Reflection]] = {}
     for cause in causes:
         by_user.setdefault(cause.event.user_id, []).append(cause)

@@ -23,7 +23,7 @@ _CANDIDATES = (
     "Acoustic guitar capo (Guitar Accessories)",
     "Leather dog collar (Dog Supplies)",
     "Organic jasmine green tea (Tea)",
-    "Wireless computer mouse (Computer Accessories)",
+    "Wireless computer mouse (Computer Mice)",
     "Road bike inner tube (Bike Parts)",
     "Matte red lipstick (Makeup)",
     "Cotton baby blanket (Nursery)",

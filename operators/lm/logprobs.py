@@ -15,7 +15,7 @@ from tidemem.operators.lm.prompting.page import Line, Page
 from tidemem.schemas.settings import Settings
 
 _WEIGHED_AT_ONCE = 10
-_LOGPROB_PER_LOGIT = 4  # a whole title's log-probability moves by tens, which would round to 1
+_LOGPROB_PER_LOGIT = 16  # a whole title's log-probability moves by tens, which would round to 1
 
 
 class Candidate(NamedTuple):
@@ -97,11 +97,15 @@ def _scores(
     scores: list[list[float] | None] = []
     for questions in asked:
         own = [reply for _ in questions if (reply := next(replies))]
-        if len(own) < len(questions):
+        pairs = list(zip(own[::2], own[1::2], strict=False))
+        if len(own) < len(questions) or any(_shape(told) != _shape(blank) for told, blank in pairs):
             scores.append(None)
         else:
-            logits = (
-                gain for pair in zip(own[::2], own[1::2], strict=True) for gain in gains(*pair)
-            )
+            logits = (gain for pair in pairs for gain in gains(*pair))
             scores.append([(1 + math.tanh(logit / 2)) / 2 for logit in logits])
     return scores
+
+
+def _shape(reply: Json) -> list[int]:
+    """How many tokens each text was cut into."""
+    return [np.size(entry) for entry in reply["logprobs"]]

@@ -63,6 +63,19 @@ def test_no_test_target_is_written_and_warm_up_has_its_depth(replay, tidemem, tm
     assert "by small" in tidemem("explain", run, scored[0])[1]
 
 
+def test_each_method_has_its_own_warm_up_in_one_run(replay):
+    flags = ("--systems=memrec,atomrec,steam", "--users=4", *PAPERS)
+    usage = replay(*flags)["lm_usage"]
+    written = [
+        usage["memrec"]["propagate"],
+        usage["atomrec"]["construct"],
+        usage["steam"]["reflect"],
+    ]
+    assert [part["calls"] + part["cached"] for part in written] == [4, 12, 12]
+    beside, alone = (replay(*flags, *more, "--dry-run") for more in ([], ["--systems=memrec"]))
+    assert beside["systems"]["memrec"] == alone["systems"]["memrec"]
+
+
 def test_a_failed_ranking_is_a_miss_and_stays_in_the_denominator(replay, lm_server):
     lm_server.script = lambda call: "{}" if call.purpose == "rank" else None
     results = replay("--systems=memrec", *PAPERS)

@@ -12,6 +12,7 @@ from tidemem.operators.lm.prompting.grounding import Grounds
 from tidemem.operators.lm.prompting.page import Page
 from tidemem.schemas.methods import Method, method_named
 from tidemem.schemas.settings import Settings
+from tidemem.schemas.tables import Stance
 
 VISITS = [event("ann", "bike0", 0), event("bob", "bike1", 0), event("ann", "tea0", 1)]
 INVENTED = "collects stamps"
@@ -51,6 +52,32 @@ def test_a_note_about_the_wrong_item_is_dropped_and_the_rest_of_its_reply_kept(t
     assert [note.text for note in written(pipeline, "user:ann")] == ["tea and bikes"]
     assert written(pipeline, "item:tea0") == []
     assert (usage["propagate"].ungrounded, usage["propagate"].invalid) == (1, 0)
+
+
+def rated(folder, name, words, **more):
+    """The model's notes on a user, where it always writes those words of their one event."""
+    lm, backend, _ = scripted(folder, lambda c: json.dumps(c.sensible()).replace('"tea"', words))
+    pipeline = Driver(shelf(), lm=lm, method=method_named(name, ("calls_per_event=1",)))
+    others = [event(f"u{n}", "bike0", 0, rating=5) for n in range(3)]
+    pipeline.send_daily([*others, event("ann", "tea0", 1, **more), event("u0", "bike1", 2)])
+    told = [call for call in backend.calls if "tea" in call.data]
+    return [(note.text, note.stance) for note in written(pipeline, "user:ann")], told
+
+
+@pytest.mark.parametrize("name", ["tidemem", "memrec", "atomrec", "steam"])
+@pytest.mark.parametrize("rating", [1, 5])
+@pytest.mark.parametrize("stance", Stance)
+def test_a_note_on_a_user_is_kept_only_on_the_side_of_their_rating(tmp_path, name, rating, stance):
+    words = "Likes tea." if stance == Stance.LIKES else "Dislikes tea."
+    notes, told = rated(tmp_path, name, json.dumps(words), rating=rating, text="Not my usual.")
+    assert notes == [(words, stance)] * ((rating == 1) == (stance == Stance.AVOIDS))
+    assert any("Verdict:" in call.data for call in told) == (rating == 1)
+
+
+@pytest.mark.parametrize("review", ["I hated it.", None])
+def test_with_no_rating_only_a_review_can_ground_a_dislike(tmp_path, review):
+    notes, _ = rated(tmp_path, "steam", '"Dislikes tea."', text=review)
+    assert notes == [("Dislikes tea.", Stance.AVOIDS)] * bool(review)
 
 
 def test_invented_keywords_go_and_broad_tags_stay(tmp_path):

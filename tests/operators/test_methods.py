@@ -10,14 +10,16 @@ from msgspec.structs import replace
 from scripted_lm import Call, scripted
 
 from tidemem.inference.lm import CopiedExampleError, LmUnavailableError, Reply
+from tidemem.operators.lm.logprobs import Ballot, Candidate, by_likelihood
 from tidemem.operators.lm.prompting import shapes
-from tidemem.operators.lm.prompting.page import Line, Page
+from tidemem.operators.lm.prompting.page import Line, Page, title_of
 from tidemem.schemas.messages import Reflection
 from tidemem.schemas.methods import PRESETS, VARIANTS, method_named
-from tidemem.schemas.prompts import built_in_prompts
+from tidemem.schemas.prompts import built_in_prompts, load_prompts
 from tidemem.schemas.rules import Rules
 from tidemem.schemas.settings import Settings
-from tidemem.schemas.tables import NoteKind, Relation, Table
+from tidemem.schemas.tables import NoteKind, Relation, Stance, Table
+from tidemem.schemas.wire import Item
 from tidemem.streams.stage import Topic
 
 PAPERS = ("memrec", "atomrec", "steam")
@@ -192,6 +194,19 @@ def test_memrec_synthesizes_from_neighbours_memories_and_never_sees_a_candidate(
     assert not re.search("ann|bob", synthesis.data + ranking.data)
 
 
+def test_memrecs_ranker_sees_the_neighbours_that_a_facet_cites_and_no_others(start):
+    def script(call):
+        if call.purpose == "synthesize":
+            cited = [n for n, text in call.labelled("n").items() if "item: tea tea no3" in text]
+            if cited:
+                return {"facets": [{"facet": "tea", "confidence": 1, "support": cited}]}
+        return None
+
+    pipeline = start("memrec", script=script)
+    pipeline.ask("ann", candidates=["yoga0"])
+    assert re.findall(r"tea no\d", pipeline.backend.calls[-1].data) == ["tea no3"]
+
+
 def test_memrec_adds_to_a_neighbour_and_its_next_rewrite_takes_that_in(start):
     def script(call):
         users = [label for label, text in call.labelled("n").items() if "user who" in text]
@@ -272,6 +287,23 @@ def test_steam_consolidates_an_overlap_and_forms_a_new_interest(start):
     assert [note.events for note in notes(single, "user:ann")] == [3]
 
 
+def test_steam_never_merges_a_dislike_into_a_liking(start):
+    def script(call):
+        is_dislike = call.purpose == "reflect" and "Verdict:" in call.data
+        return call.sensible() | {"content": "Dislikes tea."} if is_dislike else None
+
+    visits = [event("ann", f"tea{n}", n, rating=rating) for n, rating in enumerate((5, 5, 1))]
+    found = notes(start("steam", script=script, visits=visits), "user:ann")
+    assert [(n.stance, n.events) for n in found] == [(Stance.AVOIDS, 1), (Stance.LIKES, 2)]
+
+
+def test_steam_tells_the_ranker_of_recent_interests_that_no_candidate_resembles(start):
+    topics = ("paint", "yoga", "bike", "guitar", "tea")
+    pipeline = start("steam", visits=[event("ann", f"{t}0", n) for n, t in enumerate(topics)])
+    pipeline.ask("ann", candidates=["paint1"])
+    assert re.findall(r'- "(\w+)"', pipeline.backend.calls[-1].data) == ["paint", "tea", "guitar"]
+
+
 def test_steam_merges_communities_and_hints_at_their_items(start):
     pipeline = start("steam")
     memory = pipeline.view.memory
@@ -299,6 +331,75 @@ def test_tidemem_spends_its_calls_on_surprises_and_keeps_the_models_words(start)
     assert {n.writer for n in pipeline.view.memory.notes.values()} == {"scripted", "extractive"}
 
 
+@pytest.mark.parametrize(
+    ("review", "embeds", "moves"),
+    [(None, "reviewed", False), ("Good after yoga.", "reviewed", True), (None, "all", True)],
+)
+def test_a_rewording_moves_a_vector_only_if_it_can_add_to_the_items(start, review, embeds, moves):
+    def note(calls_per_event):
+        pipeline = start(
+            *("tidemem", f"calls_per_event={calls_per_event}", f"embeds={embeds}"),
+            script=lambda call: call.sensible() | {"text": "tea for yoga"},
+            visits=[event("ann", "tea0", 0, text=review)],
+        )
+        return notes(pipeline, "user:ann")[0]
+
+    plain, reworded = note(0), note(1)
+    assert (reworded.text, reworded.writer) == ("tea for yoga", "scripted")
+    assert (reworded.vector != plain.vector) == moves
+
+
+@pytest.mark.parametrize(
+    ("title", "brand", "shown"),
+    [
+        ("Acme green tea", "ACME", "Acme green tea (Tea)"),
+        ("Green tea", "Acme", "Green tea, by Acme (Tea)"),
+        ("Jasmine green tea, (twenty bags)", None, "Jasmine green tea (Tea)"),
+        ("茶" * 30, None, "茶" * 20 + " (Tea)"),
+    ],
+)
+def test_a_title_is_cut_between_words_and_names_its_brand_once(title, brand, shown):
+    assert title_of(Item("1", title=title, brand=brand, categories=("Food", "Tea")), 20) == shown
+
+
+def test_a_prompts_file_can_give_several_examples_and_a_copy_of_any_is_refused(tmp_path):
+    (path := tmp_path / "prompts.toml").write_text(
+        """[summarize]
+        task = "Sum up."
+        example = '- "Tents"'
+        reply = '{"summary": "Camping tents"}'
+        more = [{ example = '- "Banjos"', reply = '{"summary": "Folk banjos"}' }]"""
+    )
+    page = Page(Settings(prompts=load_prompts(path)))
+    page.add("Interests", ["tea"])
+    question = page.question("summarize", shapes.record(summary=shapes.text(50)))
+    replies = [m["content"] for m in question.prompt.messages if m["role"] == "assistant"]
+    assert len(replies) == 2
+    for reply in replies:
+        with pytest.raises(CopiedExampleError):
+            question.check(json.loads(reply))
+
+
+def test_a_title_gains_by_a_foreseen_word_whatever_else_it_holds(tmp_path):
+    def script(call):
+        told = "Interests" in call.data
+        return {"logprobs": [[-1, -15], [-8, -8]] if told else [[-8, -8], [-8, -8]]}
+
+    candidates = [Candidate(title, Line(title, title)) for title in ("tea whisk", "bike bell")]
+    ballot = Ballot("ann", candidates, lambda page: page.add("Interests", ["tea"]))
+    ((whisk, bell),) = by_likelihood([ballot], Settings(), scripted(tmp_path, script)[0])
+    assert whisk > bell == 0.5
+
+
+def test_a_ranking_fails_if_a_server_cuts_one_title_into_tokens_in_two_ways(tmp_path):
+    def script(call):
+        return {"logprobs": [[-1, -2] if "Interests" in call.data else [-3]]}
+
+    tea = Candidate("tea", Line("tea", "tea"))
+    ballot = Ballot("ann", [tea], lambda page: page.add("Interests", ["tea"]))
+    assert by_likelihood([ballot], Settings(), scripted(tmp_path, script)[0]) == [None]
+
+
 def test_a_prompt_is_packed_to_its_budget_and_offers_only_what_it_shows():
     page = Page(Settings(method=method_named("memrec", ("context_tokens=600",))))
     wanted = page.offer("Candidates", [Line("x" * 100, "wanted")], "c", last=True)
@@ -310,9 +411,8 @@ def test_a_prompt_is_packed_to_its_budget_and_offers_only_what_it_shows():
 
 
 def test_every_worked_example_is_json_and_every_preset_is_valid():
-    assert all(
-        isinstance(json.loads(t.reply), dict) for t in built_in_prompts().values() if t.example
-    )
+    examples = [worked for template in built_in_prompts().values() for worked in template.worked]
+    assert {type(json.loads(worked.reply)) for worked in examples} == {dict}
     names = [f"{preset}:{variant}" for preset in PRESETS for variant in VARIANTS[preset]]
     assert (
         len({replace(method_named(name), name="") for name in [*names, *PRESETS]}) == len(names) + 5

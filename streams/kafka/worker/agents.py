@@ -110,7 +110,7 @@ class Agents:
                 self._failure.set_exception(errors)
 
     async def _run_batches(self, stage: Stage, inbox: Inbox, tasks: asyncio.TaskGroup) -> None:
-        begun = deque[_Batch]()
+        begun, stored = deque[_Batch](), deque[Offsets]()
         await inbox.wait()
         if stage.source in _ANSWERING and self._awaits_items:
             # A new memory's first lists would be made from whichever items had come by then.
@@ -127,9 +127,14 @@ class Agents:
                 self._batches.add(batch)
                 batch.add_done_callback(self._batches.discard)
             # Only a backlog is worth overlapping: a batch does not see what those beside it write.
-            while begun and (len(begun) >= stage.overlap or not inbox.has_batch(stage.batch)):
+            is_behind = inbox.has_batch(stage.batch) or (len(records) == stage.batch and len(inbox))
+            allowed = stage.overlap if is_behind else 0
+            while begun and len(begun) >= allowed:
                 if (sent := await begun.popleft()) and stage.after:
-                    await self._until_done(sent, stage.after)
+                    stored.append(sent)
+            # In a backlog, the model would stand idle while the very last batch was followed up.
+            while stage.after and len(stored) > allowed:
+                await self._until_done(stored.popleft(), stage.after)
 
     async def _run_batch(
         self, stage: Stage, records: Sequence[ConsumerRecord], earlier: _Batch | None

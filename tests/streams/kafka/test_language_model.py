@@ -9,6 +9,7 @@ from tidemem.schemas.messages import Reflection
 from tidemem.schemas.tables import Event
 from tidemem.streams.kafka.status import read_status
 from tidemem.streams.stage import Topic
+from tidemem.streams.topology import STAGE_OF
 
 pytestmark = pytest.mark.slow
 
@@ -78,7 +79,7 @@ def test_a_budget_holds_across_failures_workers_and_restarts(stack, lm_server):
 
 
 def test_a_backlog_is_asked_past_a_slow_call_and_committed_behind_it(stack, lm_server):
-    may_answer, users = threading.Event(), 200
+    may_answer, users = threading.Event(), 300
 
     def script(call):
         if "review 0" in call.data:  # of the first batch, whose calls need not arrive first
@@ -91,7 +92,7 @@ def test_a_backlog_is_asked_past_a_slow_call_and_committed_behind_it(stack, lm_s
         stack.runtime.send(Topic.REFLECTIONS, cause.event.user_id, cause)
     stack.runtime.flush()
     stack.start("--method=memrec", "--lm", lm_server.url, "--linger=1").ready()
-    eventually(lambda: len(lm_server.calls) > 64)  # a batch
+    eventually(lambda: len(lm_server.calls) > STAGE_OF[Topic.REFLECTIONS].batch)
     assert stack.run(read_status(stack.cluster)).lag[Topic.REFLECTIONS].records == users
     may_answer.set()
     stack.runtime.drain()
