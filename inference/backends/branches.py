@@ -1,6 +1,7 @@
 """Reading several texts that share a start, a few tokens of each at a time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any, Protocol
 
@@ -39,32 +40,34 @@ def prepare(model: Any) -> None:
         model.set_attn_implementation(_ATTENTION)
 
 
-def branches(model: Any, start: Sequence[int]) -> Branches:
-    is_prepared = model.config._attn_implementation == _ATTENTION
-    return _Packed(model, start) if is_prepared else _Padded(model, start)
+def read_start(model: Any, start: Sequence[int]) -> Callable[[], Branches]:
+    """What gives, at each call, new texts that go on from those tokens."""
+    if model.config._attn_implementation != _ATTENTION:
+        return partial(_Padded, model, start)
+    memory = KeysAndValues(model.config, model.device)
+    if start:
+        (reader := _Packed(model, memory)).read({0: start})
+        memory = reader.memory.as_start()
+    return partial(_Packed, model, memory)
 
 
 class _Packed:
-    """The start is read and kept once, and a step's tokens lie end to end, with no padding."""
+    """A step's tokens lie end to end, with no padding."""
 
     stride = 8  # a step's attention is padded to its longest text
 
-    def __init__(self, model: Any, start: Sequence[int]) -> None:
-        self._model, self._texts = model, list[int]()  # by row of the memory
-        self._memory = KeysAndValues(model.config, model.device)
-        if start:
-            self.read({0: start})
-            self._memory.share()
-            self._texts = []
+    def __init__(self, model: Any, start: KeysAndValues) -> None:
+        self._model, self.memory = model, start
+        self._texts: list[int] = []  # by row of the memory
 
     def read(self, tokens: Mapping[int, Sequence[int]], last: int = 1) -> list[torch.Tensor]:
         if not self._texts:
             self._texts = list(tokens)
-            self._memory.begin(len(tokens), max(map(len, tokens.values())))
+            self.memory = self.memory.with_rows(len(tokens), max(map(len, tokens.values())))
         elif 4 * len(tokens) <= 3 * len(self._texts):  # dropping rows copies the others
             kept = [row for row, text in enumerate(self._texts) if text in tokens]
             self._texts = [self._texts[row] for row in kept]
-            self._memory.keep(kept)
+            self.memory.keep(kept)
         rows = [tokens.get(text, ()) for text in self._texts]
         flat = [token for row in rows for token in row]
         owners = [row for row, own in enumerate(rows) for _ in own]
@@ -75,7 +78,7 @@ class _Packed:
         for first in range(0, len(flat), _TOKENS_AT_ONCE):
             end = first + _TOKENS_AT_ONCE
             asked = [at - first for at in wanted if first <= at < end]
-            parts.append(self._run(flat[first:end], self._memory.step(owners[first:end]), asked))
+            parts.append(self._run(flat[first:end], self.memory.step(owners[first:end]), asked))
         logits = dict(zip(self._texts, torch.split(torch.cat(parts), counts), strict=True))
         return [logits[text] for text in tokens]
 

@@ -1,5 +1,6 @@
 """What the backends that run a model in this process share: names, tokens and load errors."""
 
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -30,16 +31,20 @@ class Tokenizer:
         if prompt.answers:
             return Reply("", refusal="a model in this process ranks by likelihood, not by yes-no")
         encode, messages = self._tokenizer.encode, prompt.messages
-        if prompt.continuations:
-            tokens = encode(messages[0]["content"])
-        else:
-            tokens = self._chat(
-                messages if self._has_system_role else without_system_role(messages)
-            )
+        tokens = encode(messages[0]["content"]) if prompt.continuations else self._turns(messages)
         endings = [encode(text, add_special_tokens=False) for text in prompt.continuations]
         if len(tokens) + max(map(len, endings), default=0) + prompt.max_tokens > self._window:
             return Reply("", refusal=f"it does not fit in {self._window} tokens")
         return tokens, endings
+
+    def fixed_part(self, prompt: Prompt, tokens: list[int]) -> tuple[int, ...]:
+        """Those of its tokens that come before its data."""
+        *fixed, last = prompt.messages
+        pairs = zip(tokens[:-1], self._turns((*fixed, last | {"content": ""})), strict=False)
+        return tuple(token for token, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+    def _turns(self, messages: Messages) -> list[int]:
+        return self._chat(messages if self._has_system_role else without_system_role(messages))
 
     def _chat(self, messages: Messages) -> list[int]:
         # The schema binds a reply from its first token, which leaves no place for thoughts.

@@ -5,8 +5,9 @@ On a CPU in bfloat16, these plain products are twice as fast as torch's fused ke
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from copy import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -26,15 +27,20 @@ class KeysAndValues:
         layers = DynamicCache(config=config).layers
         self.windows: list[int | None] = [getattr(one, "sliding_window", None) for one in layers]
         self.device, self.start, self.shared = device, 0, dict[int, _Pair]()
-        self.begin(0, 0)
+        self.lengths, self.room, self._own = list[int](), 0, dict[int, _Pair]()
 
-    def begin(self, rows: int, room: int) -> None:
-        self.lengths, self.room, self._own = [0] * rows, room, dict[int, _Pair]()
+    def with_rows(self, count: int, room: int) -> Self:
+        """The same start, and that many empty rows."""
+        new = copy(self)
+        new.lengths, new.room, new._own = [0] * count, room, {}
+        return new
 
-    def share(self) -> None:
-        """The only row becomes the start."""
-        (self.start,) = self.lengths
-        self.shared = {layer: (keys[0], values[0]) for layer, (keys, values) in self._own.items()}
+    def as_start(self) -> Self:
+        """One whose start is the only row of this one."""
+        new = self.with_rows(0, 0)
+        (new.start,) = self.lengths
+        new.shared = {layer: (keys[0], values[0]) for layer, (keys, values) in self._own.items()}
+        return new
 
     def keep(self, rows: list[int]) -> None:
         self.lengths, kept = [self.lengths[row] for row in rows], self.tensor(rows)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Generator, Sequence
-from itertools import takewhile
+from functools import lru_cache, partial
 from typing import Any
 
 import llguidance.hf
@@ -10,13 +10,14 @@ import torch
 import transformers
 from llguidance import LLMatcher
 
-from tidemem.inference.backends.branches import branches, prepare
+from tidemem.inference.backends.branches import prepare, read_start
 from tidemem.inference.backends.cpu_tuning import fastest_type, tune
 from tidemem.inference.backends.in_process import Tokenizer, cannot_load, name_of
 from tidemem.inference.lm import Meter, Prompt, Reply, logprobs_reply
 from tidemem.schemas.errors import InputError
 
 _BATCH = 64
+_FIXED_PARTS = 8  # of prompts, kept as the model has read them; they hold no user's data
 # Without this, a small model can pad with whitespace until it is cut off.
 _JSON_STYLE: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
@@ -45,6 +46,7 @@ class Transformers:
         prepare(self._model)
         if self._device == "cpu":
             tune(self._model)
+        self._read_fixed = lru_cache(_FIXED_PARTS)(partial(read_start, self._model))
         self._vocabulary = llguidance.hf.from_tokenizer(self._tokenizer)
         window = getattr(self._model.config, "max_position_embeddings", None) or 2**31
         self._prompts = Tokenizer(self._tokenizer, window)
@@ -56,43 +58,46 @@ class Transformers:
     def complete(
         self, prompts: Sequence[Prompt], meters: Sequence[Meter]
     ) -> Generator[dict[int, Reply], None, None]:
-        to_write = []
+        to_write: dict[tuple[int, ...], list[tuple[int, list[int]]]] = {}  # by their fixed part
         for at, prompt in enumerate(prompts):
             with self._busy:
                 found = self._prompts.tokens_of(prompt)
             if isinstance(found, Reply):
                 yield {at: found}
             elif not prompt.continuations:
-                to_write.append((at, found[0]))
+                with self._busy:
+                    start = self._prompts.fixed_part(prompt, found[0])
+                to_write.setdefault(start, []).append((at, found[0]))
             elif meters[at].charge():
                 with self._busy, torch.inference_mode():
                     reply = self._weigh(*found)
                 yield {at: reply}
-        # Second tries begin otherwise than first ones, and like lengths need less padding.
-        to_write.sort(key=lambda entry: (len(prompts[entry[0]].messages), len(entry[1])))
-        for first in range(0, len(to_write), _BATCH):
-            if batch := {
-                at: t for at, t in to_write[first : first + _BATCH] if meters[at].charge()
-            }:
-                with self._busy, torch.inference_mode():
-                    replies = self._generate([prompts[at] for at in batch], list(batch.values()))
-                yield dict(zip(batch, replies, strict=True))
+        for start, alike in to_write.items():
+            alike.sort(key=lambda entry: len(entry[1]))  # a batch's rows are as long as its longest
+            for first in range(0, len(alike), _BATCH):
+                if batch := {
+                    at: t for at, t in alike[first : first + _BATCH] if meters[at].charge()
+                }:
+                    with self._busy, torch.inference_mode():
+                        own = [prompts[at] for at in batch]
+                        replies = self._generate(own, list(batch.values()), start)
+                    yield dict(zip(batch, replies, strict=True))
 
     def _weigh(self, context: list[int], endings: list[list[int]]) -> Reply:
         """The log-probabilities of each ending's tokens. The context is read only once."""
         rows = {row: [context[-1], *ending[:-1]] for row, ending in enumerate(endings)}
-        logits = branches(self._model, context[:-1]).read(rows, last=max(map(len, endings)))
+        logits = read_start(self._model, context[:-1])().read(rows, last=max(map(len, endings)))
         logprobs = [
             row.float().log_softmax(-1)[range(len(ending)), ending].tolist()
             for row, ending in zip(logits, endings, strict=True)
         ]
         return logprobs_reply(logprobs, len(context) + sum(map(len, endings)))
 
-    def _generate(self, prompts: Sequence[Prompt], inputs: list[list[int]]) -> list[Reply]:
+    def _generate(
+        self, prompts: Sequence[Prompt], inputs: list[list[int]], start: tuple[int, ...]
+    ) -> list[Reply]:
         writers = [_Writer(prompt, self._vocabulary) for prompt in prompts]
-        columns = zip(*(tokens[:-1] for tokens in inputs), strict=False)
-        shared = sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, columns))
-        texts = branches(self._model, inputs[0][:shared])
+        texts, shared = self._read_fixed(start)(), len(start)
         step = {row: [*inputs[row][shared:], *w.take_unread()] for row, w in enumerate(writers)}
         while step:
             for row, logits in zip(step, texts.read(step), strict=True):

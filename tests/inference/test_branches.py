@@ -46,7 +46,7 @@ def models(family):
 def test_each_text_gets_the_logits_of_its_own_tokens(family, start):
     import torch
 
-    from tidemem.inference.backends.branches import branches
+    from tidemem.inference.backends.branches import read_start
 
     (plain, ours), draws = models(family), random.Random(0)
 
@@ -57,7 +57,9 @@ def test_each_text_gets_the_logits_of_its_own_tokens(family, start):
     step = {text: tokens(count) for text, count in enumerate([2, 6, 600, 3, 2, 40])}
     texts, ends = {text: [*start] for text in step}, {0: 3, 2: 5, 4: 12}
     with torch.inference_mode():
-        reader = branches(ours, start)
+        fresh = read_start(ours, start)
+        fresh().read({0: [5, 6]})  # which must leave no trace in the start
+        reader = fresh()
         assert reader.stride == LAYERS[family][1]
         for turn in range(25):
             for text, logits in zip(step, reader.read(step), strict=True):
@@ -73,12 +75,12 @@ def test_each_text_gets_the_logits_of_its_own_tokens(family, start):
 def test_every_token_of_a_text_can_have_its_logits(family):
     import torch
 
-    from tidemem.inference.backends.branches import branches
+    from tidemem.inference.backends.branches import read_start
 
     plain, ours = models(family)
     start, endings = [7, 8, 9], {0: [1, 2, 3, 4], 1: [5], 2: [6, 7]}
     with torch.inference_mode():
-        found = branches(ours, start).read(endings, last=4)
+        found = read_start(ours, start)().read(endings, last=4)
         for logits, ending in zip(found, endings.values(), strict=True):
             alone = plain(torch.tensor([[*start, *ending]])).logits[0, len(start) :]
             torch.testing.assert_close(logits, alone, atol=1e-3, rtol=0)
