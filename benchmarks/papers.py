@@ -56,21 +56,27 @@ KEPT = Path("runs/papers")
 
 
 @cache
-def checked(where):
-    model = open_model(where, "TIDEMEM_LM_API_KEY", cache_folder(), Limits())
-    verdict = check_models(Models(model), [method_named("memrec")], SETTINGS, Account())
+def checked(*names):
+    """The model that writes, and then any other that ranks."""
+    keys = ("TIDEMEM_LM_API_KEY", "TIDEMEM_RANK_LM_API_KEY")
+    models = [
+        open_model(n, key, cache_folder(), Limits()) for n, key in zip(names, keys, strict=False)
+    ]
+    verdict = check_models(Models(*models), [method_named("steam")], SETTINGS, Account())
     print(*verdict.remarks, sep="\n", file=sys.stderr)
-    return model
+    return models
 
 
-def measure(where, log, options):
-    """What one system teaches the client of the model is not passed on to the next."""
-    model, files = checked(where), Path(os.environ["TIDEMEM_DATA"]) / log
-    fresh = Model(model.backend, model.cache, standing=Standing(model.standing.scoring))
+def measure(names, log, options):
+    """What one system teaches the client of a model is not passed on to the next."""
+    files = Path(os.environ["TIDEMEM_DATA"]) / log
+    fresh = [
+        Model(m.backend, m.cache, standing=Standing(m.standing.scoring)) for m in checked(*names)
+    ]
     encoder = CachedEncoder(SentenceEncoder(SETTINGS.encoder), cache_folder())
     began, (system,) = time.process_time(), options.systems
     with open_dataset(files / "interactions.parquet", files / "items.parquet") as dataset:
-        done = replay(dataset, options, SETTINGS, encoder, models=Models(fresh))
+        done = replay(dataset, options, SETTINGS, encoder, models=Models(*fresh))
     users = [event.user_id for event in done.outcome.events]
     return {
         "ranks": dict(zip(users, done.outcome.ranks[system], strict=True)),
@@ -89,11 +95,12 @@ def kept_or_measured(system, arguments):
         warm_up=arguments.warm_up,
         changes=() if arguments.full_size or system == CONTROL else SHORT,
     )
-    how = stable_id(arguments.lm, repr(options), repr(built_in_prompts()))
+    names = list(filter(None, (arguments.lm, arguments.rank_lm)))
+    how = stable_id(*names, repr(options), repr(built_in_prompts()))
     path = KEPT / f"{arguments.log}-{system.replace(':', '-')}-{how}.json"
     if not path.exists():
         KEPT.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(measure(arguments.lm, arguments.log, options)))
+        path.write_text(json.dumps(measure(names, arguments.log, options)))
     found = json.loads(path.read_text())
     took = f"{system} took {found['cpu_seconds']:.0f} s of CPU."
     print(took, *found["warnings"], sep="\n  ", file=sys.stderr)
@@ -129,6 +136,7 @@ def show_usage(results):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("lm", metavar="MODEL", help="as for tidemem replay --lm")
+    parser.add_argument("--rank-lm", metavar="MODEL", help="another model to rank")
     parser.add_argument("--log", default="beauty-2014", help="a folder in TIDEMEM_DATA")
     parser.add_argument("--systems", default=SYSTEMS, help=f"to set beside {CONTROL}")
     parser.add_argument("--ablations", action="store_true", help="add each paper's")

@@ -100,13 +100,13 @@ def write(causes: Sequence[Reflection], kit: Toolkit) -> list[Edit]:
         if cause.surprise == _UNPAID or note is None:  # a note may have been retired since
             continue
         page = Page(kit.settings, user_id)
-        page.offer("Items", _items(note, view))
+        page.offer("Items", _items(note, view), last=True)
         own = [c for c in pending if absorbed(c, view) == note.id]
         show_choices(page, [c for c in own if c.text or c.event.rating], view)
         others = (title_of(view.catalogue.item(c.event.item_id)) for c in pending if c not in own)
         page.add("Chosen at the same time, for other interests", others)
         show_verdict(page, is_dislike=note.kind == NoteKind.AVERSION)
-        # With no review, the words can only retell the items, whose vectors say it better.
+        # With no review, the words can only retell the items, whose vectors it has already.
         if kit.method.embeds == "all" or any(c.text for c in own):
             moving.add(len(asked))
         asked.append((cause, page, note))
