@@ -29,13 +29,22 @@ FIGURES = {
     "live-drift": ("The same change, planted on a topic", ["live_drift.py"]),
     "papers": (
         "The papers' methods on a small model",
-        [f"papers.py {SMALL_MODEL} --ablations", f"papers.py {SMALL_MODEL} --log steam-2018"],
+        [
+            f"papers.py {SMALL_MODEL} --ablations",
+            f"papers.py {SMALL_MODEL} --log steam-2018",
+            f"papers.py {SMALL_MODEL} --rank-lm {SMALL_MODEL.replace('135M', '360M')}",
+        ],
     ),
     "lm-spend": (
         "Accuracy against calls to a model",
         [
             f"lm_spend.py {SMALL_MODEL} {flags}"
-            for flags in ("--plot", "--log beauty-2014", "--log beauty-2014 --set embeds=all")
+            for flags in (
+                "--plot",
+                "--set embeds=true",
+                "--log beauty-2014",
+                "--log beauty-2014 --set embeds=true",
+            )
         ],
     ),
     "kafka": ("A replay through Kafka beside the embedded one", ["on_kafka.py"]),

@@ -34,7 +34,7 @@ class Method(Struct, frozen=True, forbid_unknown_fields=True):
     # tidemem
     calls_per_event: Share = 0.1
     choose_by: Literal["surprise", "random"] = "surprise"  # the events that get those calls
-    embeds: Literal["reviewed", "all"] = "reviewed"  # the rewordings that move a note's vector
+    embeds: bool = False  # whether a rewording moves its note's vector
     append_only: bool = False  # each event makes an interest, and none is merged or retired
     reads: tuple[Part, ...] = _DEFAULT_PARTS
 

@@ -4,8 +4,7 @@
 
 The clock runs while events are chosen, prompts built and sent, replies checked and cached, and
 notes stored. Each event gets one call. A worker's result is the share of the server's slots in use,
-from its first call to its last reply. Beauty has no reviews, so by default no note is encoded; two
-rows encode them all.
+from its first call to its last reply. Two rows have --set embeds=true.
 """
 
 import subprocess
@@ -39,11 +38,11 @@ def measure(batch=BATCH) -> list[dict]:
     rows = [row(f"LM_Mem on a scripted server, in a batch of {batch:,}", rate, REPLY_SECONDS)]
     causes = [replace(cause, chosen=True) for cause in lm_mem.take(5 * batch // 2)]
     view, settings = lm_mem.worker.view, lm_mem.worker.settings
-    encoding = replace(settings, method=replace(settings.method, embeds="all"))
+    encoding = replace(settings, method=replace(settings.method, embeds=True))
     with local_broker() as broker:
         for what, own, seconds, count in (
             ("A worker's backlog", settings, REPLY_SECONDS, len(causes)),
-            ("The same, encoding every note", encoding, REPLY_SECONDS, batch),
+            ("The same, with `embeds=true`", encoding, REPLY_SECONDS, batch),
             ("That, with replies in 1 s", encoding, SLOW_REPLY_SECONDS, batch),
         ):
             rate, cpu, busy = in_a_worker(broker, view, own, causes[:count], seconds)

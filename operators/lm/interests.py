@@ -90,7 +90,7 @@ def absorbed(cause: Reflection, view: View) -> str | None:
 
 def write(causes: Sequence[Reflection], kit: Toolkit) -> list[Edit]:
     """One call for each user: about their most surprising note, with all their pending events."""
-    view, asked, moving = kit.view, list[tuple[Reflection, Page, Note]](), set[int]()
+    view, asked = kit.view, []
     by_user: dict[str, list[Reflection]] = {}
     for cause in causes:
         by_user.setdefault(cause.event.user_id, []).append(cause)
@@ -106,9 +106,6 @@ def write(causes: Sequence[Reflection], kit: Toolkit) -> list[Edit]:
         others = (title_of(view.catalogue.item(c.event.item_id)) for c in pending if c not in own)
         page.add("Chosen at the same time, for other interests", others)
         show_verdict(page, is_dislike=note.kind == NoteKind.AVERSION)
-        # With no review, the words can only retell the items, whose vectors it has already.
-        if kit.method.embeds == "all" or any(c.text for c in own):
-            moving.add(len(asked))
         asked.append((cause, page, note))
     schema = interest_schema(kit.method)
     questions = [
@@ -116,9 +113,9 @@ def write(causes: Sequence[Reflection], kit: Toolkit) -> list[Edit]:
     ]
     edits: dict[int, Edit] = {}
     for replies in kit.lm.answers(questions):  # encoded while the model writes the rest
-        edits |= {at: signed(_reworded(*asked[at], reply), kit) for at, reply in replies.items()}
-        moved = sorted(moving & replies.keys())
-        edits.update(zip(moved, embedded([edits[at] for at in moved], kit), strict=True))
+        reworded = [_reworded(*asked[at], reply) for at, reply in replies.items()]
+        done = embedded(reworded, kit) if kit.method.embeds else [signed(e, kit) for e in reworded]
+        edits.update(zip(replies, done, strict=True))
     return [edits[at] for at in sorted(edits)]
 
 

@@ -331,22 +331,19 @@ def test_tidemem_spends_its_calls_on_surprises_and_keeps_the_models_words(start)
     assert {n.writer for n in pipeline.view.memory.notes.values()} == {"scripted", "extractive"}
 
 
-@pytest.mark.parametrize(
-    ("review", "embeds", "moves"),
-    [(None, "reviewed", False), ("Good after yoga.", "reviewed", True), (None, "all", True)],
-)
-def test_a_rewording_moves_a_vector_only_if_it_can_add_to_the_items(start, review, embeds, moves):
+@pytest.mark.parametrize("changes", [(), ("embeds=true",)])
+def test_a_rewording_moves_its_notes_vector_only_if_asked_to(start, changes):
     def note(calls_per_event):
         pipeline = start(
-            *("tidemem", f"calls_per_event={calls_per_event}", f"embeds={embeds}"),
+            *("tidemem", f"calls_per_event={calls_per_event}", *changes),
             script=lambda call: call.sensible() | {"text": "tea for yoga"},
-            visits=[event("ann", "tea0", 0, text=review)],
+            visits=[event("ann", "tea0", 0)],
         )
         return notes(pipeline, "user:ann")[0]
 
     plain, reworded = note(0), note(1)
     assert (reworded.text, reworded.writer) == ("tea for yoga", "scripted")
-    assert (reworded.vector != plain.vector) == moves
+    assert (reworded.vector != plain.vector) == bool(changes)
 
 
 @pytest.mark.parametrize(
