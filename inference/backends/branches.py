@@ -32,7 +32,8 @@ def prepare(model: Any) -> None:
     kinds = {type(layer) for layer in DynamicCache(config=model.config).layers}
     if (
         kinds <= {DynamicLayer, DynamicSlidingWindowLayer}
-        and "chunked_attention" not in (getattr(model.config, "layer_types", None) or ())
+        and "chunked_attention"
+        not in (getattr(model.config.get_text_config(), "layer_types", None) or ())
         and model.config._attn_implementation == "sdpa"
         and model.is_backend_compatible()
     ):

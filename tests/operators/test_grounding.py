@@ -6,8 +6,9 @@ import pytest
 from builders import Driver, event, shelf
 from scripted_lm import scripted
 
-from tidemem.operators.lm.interests import interest_schema
+from tidemem.operators.lm.interests import INTEREST_GROUNDS, interest_schema
 from tidemem.operators.lm.prompting import shapes
+from tidemem.operators.lm.prompting.edits import show_verdict
 from tidemem.operators.lm.prompting.grounding import Grounds
 from tidemem.operators.lm.prompting.page import Page
 from tidemem.schemas.methods import Method, method_named
@@ -72,6 +73,16 @@ def test_a_note_on_a_user_is_kept_only_on_the_side_of_their_rating(tmp_path, nam
     notes, told = rated(tmp_path, name, json.dumps(words), rating=rating, text="Not my usual.")
     assert notes == [(words, stance)] * ((rating == 1) == (stance == Stance.AVOIDS))
     assert any("Verdict:" in call.data for call in told) == (rating == 1)
+
+
+def test_a_full_page_still_gives_its_verdict(tmp_path):
+    page = Page(Settings())
+    page.add("Items", ["tea"] * 2000)
+    show_verdict(page, is_dislike=True)
+    question = page.question("interest", interest_schema(Method()), grounds=INTEREST_GROUNDS)
+    lm, backend, _ = scripted(tmp_path)
+    assert lm.ask([question]) == [None]  # it wrote only "tea"
+    assert 'Verdict:\n- "Dislikes it"' in backend.calls[0].data
 
 
 @pytest.mark.parametrize("review", ["I hated it.", None])

@@ -74,7 +74,8 @@ def is_disliked(cause: Reflection, kit: Toolkit) -> bool:
 
 def show_verdict(page: Page, *, is_dislike: bool) -> None:
     """A rating says nothing to a model that does not know its scale."""
-    page.add(VERDICT, ["Dislikes it"] * is_dislike, last=True)
+    if is_dislike:
+        page.conclude(VERDICT, "Dislikes it")
 
 
 def history_before(cause: Reflection, kit: Toolkit) -> History:

@@ -80,6 +80,11 @@ class Page:
     def add(self, heading: str, texts: Iterable[str | None], *, last: bool = False) -> None:
         self.offer(heading, (Line(text, None) for text in texts if text), last=last)
 
+    def conclude(self, heading: str, text: str) -> None:
+        """Add a short last line, however full the page is."""
+        self._ending.append(f"{heading}:\n- {as_text(text)}")
+        self._evidence[heading] = text
+
     def add_notes(self, heading: str, notes: Iterable[Note]) -> None:
         self.offer(heading, map(line_of, notes))
 
