@@ -41,7 +41,8 @@ class Call:
 
     def sensible(self):
         """It talks of the chosen topic, or else the first, and favours candidates of that topic."""
-        told = self.data.partition("Chosen:")[2] or self.data
+        heading = "Items:" if self.purpose == "interest" else "Chosen:"
+        told = self.data.partition(heading)[2] or self.data
         topic = _topic(re.sub(r"^c\d+: .*$", "", told, flags=re.MULTILINE))
         candidates = self.labelled("c")
 

@@ -34,7 +34,7 @@ def test_a_real_llama_cpp_server_writes_and_a_model_in_this_process_ranks(
         "--items",
         write_rows(tmp_path / "i", shelf(each=3)),
     )
-    small = ("note_characters=60", "facets=2", "propagate_to=1", "link_candidates=5", "retrieved=2")
+    small = ("note_characters=60", "facets=2", "propagate_to=1", "link_candidates=5", "retrieved=4")
     with serving(free_port(), "--api-key", "key", "--threads", "1") as url:
         command = ("replay", *files, "--lm", url, "--protocol=loo", "--candidates=uniform:2")
         code, _, err = tidemem(*command)
