@@ -134,6 +134,12 @@ class Edit(Struct, frozen=True, gc=False, omit_defaults=True):
     def rewords(self) -> bool:
         return bool(self.text or self.keywords or self.tags or self.context)
 
+    @property
+    def stands_alone(self) -> bool:
+        """Whether it is a fact or a remark from one user's events, and from no note."""
+        is_own = bool(self.sources) and self.users == (self.user_id,) and not self.read
+        return is_own and self.kind in (NoteKind.FACT, NoteKind.INCREMENT)
+
 
 class MemoryJob(Struct, frozen=True, gc=False):
     """Changes to one owner's stored notes."""

@@ -65,6 +65,11 @@ class Method(Struct, frozen=True):
         return self.memory == "interests" and self.ranker == "lm"
 
     @property
+    def shares_users_notes(self) -> bool:
+        """Whether a prompt for one user can show another's notes."""
+        return self.memory not in ("interests", "none")
+
+    @property
     def needs_lm(self) -> bool:
         return self.memory != "interests" or self.ranker != "online"
 

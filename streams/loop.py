@@ -69,8 +69,8 @@ async def run_lane(lane: Lane, log: Log, context: StageContext, linger_seconds: 
             await log.until(has_input)
             if stage.lingers and not log.has_batch(stage):
                 await asyncio.sleep(linger_seconds)
-            if stage.pauses:
-                await log.until(lambda: not context.view.forgotten.under_way)
+            if stage.is_paused(context):
+                await log.until(lambda: not stage.is_paused(context))
             if batch := log.take(lane):
                 earlier = begun[-1] if begun and not begun[-1].done() else None
                 begun.append(tasks.create_task(_complete(batch, lane, context, earlier)))

@@ -126,7 +126,8 @@ class Stage:
     lingers: bool = False  # off the fast path, so it may wait for a fuller batch
     after: Topic | None = None  # what it sent there should be done with before it runs again
     slow: bool = False  # it waits for a model, or for other stages
-    pauses: bool = False  # during an erasure, when it could only requeue its records
+    # While this holds it takes no batch, since it could only requeue its records.
+    is_paused: Callable[[StageContext], bool] = lambda context: False
     # Run in its place on what an erasure finds waiting for a model that is down.
     sift: Callable[[Sequence[Any], StageContext], Effects] | None = None
     # The writers whose keys it takes over during an erasure. Their batches in hand finish first.

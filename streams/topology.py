@@ -19,7 +19,7 @@ from tidemem.streams.stages.catalogue import catalogue
 from tidemem.streams.stages.concepts import learn_concepts
 from tidemem.streams.stages.erase import erase
 from tidemem.streams.stages.observe import observe
-from tidemem.streams.stages.reflect import reflect, rerank, sift_reflections
+from tidemem.streams.stages.reflect import awaits_erasure, reflect, rerank, sift_reflections
 from tidemem.streams.stages.remember import remember
 from tidemem.streams.stages.serve import serve, train
 from tidemem.streams.stages.understand import understand
@@ -65,7 +65,7 @@ TOPOLOGY = (
         lingers=True,
         after=Topic.MEMORY_JOBS,
         slow=True,
-        pauses=True,
+        is_paused=awaits_erasure,
         sift=sift_reflections,
     ),
     # -> erasures, until each is done; queries, to tell subscribers; concept-rounds

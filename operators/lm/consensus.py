@@ -26,6 +26,8 @@ def remark_on(cited: Sequence[Reflection], page: Page, text: str) -> list[Edit]:
 
 def agree(causes: Sequence[Reflection], kit: Toolkit) -> list[Edit]:
     """Sum up the remarks on each of the events' items that has enough of them."""
+    if kit.view.forgotten.under_way:  # any remark may be about to go
+        return []
     asked = []
     for item_id, cause in {cause.event.item_id: cause for cause in causes}.items():
         notes = notes_of(kit.view, item_owner(item_id), NoteKind.SUMMARY, NoteKind.INCREMENT)

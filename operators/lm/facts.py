@@ -77,7 +77,8 @@ def _question(reviews: Sequence[Reflection], kit: Toolkit) -> tuple[_Asked, Ques
 
 
 def _line(fact: Note) -> Line[None]:
-    return Line(f"{fact.text} ({word_for(fact.stance)}: {fact.keywords[0]})", None, (fact,))
+    """Return a known fact. It needs no lineage, since it holds only what the page's user wrote."""
+    return Line(f"{fact.text} ({word_for(fact.stance)}: {fact.keywords[0]})", None)
 
 
 def _cited(claim: Json, events: dict[str, Reflection]) -> list[Reflection]:

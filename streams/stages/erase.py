@@ -1,7 +1,7 @@
 """The erase stage. One key carries every erasure, so one worker does them, a step to a batch.
 
 1. Store the marker. From then on `observe` refuses the user's events, and `remember` requeues
-   its jobs: this stage is the only writer of what it will change.
+   the jobs that could touch their rows: this stage is the only writer of what it will change.
 2. Count what will go.
 3. Begin an erasure of each guest who was merged into the user.
 4. Drop the stored notes, and cut the links.

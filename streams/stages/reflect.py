@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from tidemem.inference.lm import LanguageModel, LmUnavailableError
+from tidemem.operators.erasure.guards import review_must_wait
 from tidemem.operators.lists.pages import repaged
 from tidemem.operators.lm.history import history_of
 from tidemem.operators.lm.presets import READERS, WRITERS
@@ -33,19 +34,26 @@ def reflect(batch: Sequence[Reflection], context: StageContext) -> Effects:
     if context.memory_lm is None or method.memory not in WRITERS:
         return Effects()
     causes = _pending(batch, view)
-    if view.forgotten.under_way:
+    if awaits_erasure(context):
         return _requeued(causes)
     if method.memory != "interests":
         return _written(causes, context, context.memory_lm)
 
+    held = [cause for cause in causes if review_must_wait(cause.event, view)]
+    causes = [cause for cause in causes if not review_must_wait(cause.event, view)]
     # A chosen event goes round once, so that a model that is down does not have it chosen again.
     effects = _written([cause for cause in causes if cause.chosen], context, context.memory_lm)
     fresh = [cause for cause in causes if not cause.chosen]
     if method.choose_by == "random":
         fresh = [at_random(cause, context.settings.seed) for cause in fresh]
     chosen = context.quota.choose(fresh, method.calls_per_event)
-    effects.sends += _requeued([replace(cause, chosen=True) for cause in chosen]).sends
+    effects.sends += _requeued([*held, *(replace(cause, chosen=True) for cause in chosen)]).sends
     return effects
+
+
+def awaits_erasure(context: StageContext) -> bool:
+    """Return whether an erasure is under way, in a method whose prompts show others' notes."""
+    return bool(context.view.forgotten.under_way) and context.settings.method.shares_users_notes
 
 
 def sift_reflections(batch: Sequence[Reflection], context: StageContext) -> Effects:

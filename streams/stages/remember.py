@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
-from tidemem.operators.erasure.guards import admitted_job
+from tidemem.operators.erasure.guards import admitted_job, job_must_wait
 from tidemem.operators.merging import is_tombstone, merged_note, with_skew
 from tidemem.operators.notes.merge import apply_edits
 from tidemem.operators.notes.stated import adopt, apply_removal, apply_statement
@@ -18,19 +18,19 @@ from tidemem.streams.stages.validate import dead_letter
 
 
 def remember(batch: Sequence[MemoryJob], context: StageContext) -> Effects:
-    """Apply a model's edits, and what users state, remove or merge. An erasure makes them wait."""
-    forgotten, effects = context.view.forgotten, Effects()
+    """Apply a model's edits, and what users state, remove or merge."""
+    view, effects = context.view, Effects()
     by_owner: dict[str, list[MemoryJob]] = {}
     for job in batch:
-        job = admitted_job(job, forgotten)
-        if forgotten.under_way:
+        job = admitted_job(job, view.forgotten)
+        if job_must_wait(job, view):
             effects.send(Topic.MEMORY_JOBS, job.owner, job)
         else:
             by_owner.setdefault(job.owner, []).append(job)
     for owner in sorted(by_owner):
         _revise(owner, by_owner[owner], context, effects)
         for merge in dict.fromkeys(job.merge for job in by_owner[owner] if job.merge):
-            _merge(merge, context.view, effects)
+            _merge(merge, view, effects)
     return effects
 
 

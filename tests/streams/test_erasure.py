@@ -5,7 +5,7 @@ import random
 
 import msgspec
 import pytest
-from builders import DAY, START, Driver, event, reviewed, shelf, tables_of, tasteful_log
+from builders import DAY, START, Driver, event, login, reviewed, shelf, tables_of, tasteful_log
 from planted import AFTER, BEFORE, LOG, THEIRS, USER, WORD, bytes_under, echo, traces
 from scripted_lm import scripted
 
@@ -20,6 +20,7 @@ from tidemem.state.view import View
 from tidemem.streams.embedded import EmbeddedRuntime
 from tidemem.streams.stage import Topic
 from tidemem.streams.stages.erase import erase, erasure_of
+from tidemem.streams.topology import STAGE_OF
 
 METHODS = ("tidemem:reranked", "memrec", "atomrec", "atomrec:coarse", "steam")
 UNTRAINED = RankerSettings(examples_per_batch=0)
@@ -261,6 +262,79 @@ def test_events_that_come_during_two_erasures_wait_and_are_remembered(start):
     (note,) = view.memory.of("user:cat")
     assert (note.events, note.sources[0].item_id) == (1, "bike1")
     assert sum(note.events for note in view.memory.of("user:bob")) == 3
+
+
+def during_an_erasure(pipeline, topic, *records):
+    """Store the marker, and give the other stages a few turns. Return what finishes the erasure."""
+    runtime, erasure = pipeline.runtime, erasure_of(USER, pipeline.view, None)
+    pipeline.context.apply(erase([erasure], pipeline.context).writes)
+    pipeline.calls.clear()
+    for record in records:
+        runtime.send(topic, None, Envelope(msgspec.json.encode(record)))
+    for stage in 5 * [*STAGE_OF.values()]:
+        if batch := runtime._queues[stage.source]:
+            runtime._run(stage, batch)
+    assert pipeline.view.forgotten.under_way
+    return lambda: runtime.deliver([(Topic.ERASURES, ERASER, erasure)])
+
+
+def test_an_erasure_holds_up_no_one_elses_facts_or_remarks_and_shows_the_model_nothing(start):
+    pipeline = start("tidemem")  # tea1 has three remarks to sum up, and one has the word
+    reviews = reviewed([event("bob", "tea1", 30), event(USER, "yoga1", 30)])
+    finish = during_an_erasure(pipeline, Topic.INTERACTIONS, *reviews)
+    assert (len(pipeline.calls), traces(pipeline.calls)) == (1, set())
+    for owner in ("user:bob", "item:tea1"):
+        assert pipeline.view.memory.of(owner)[0].updated_at == START + 30 * DAY
+    finish()
+    assert [note.sources[0].item_id for note in pipeline.view.memory.of(f"user:{USER}")] == [
+        "yoga1"
+    ]
+    assert WORD not in in_memory(pipeline.view) | traces(pipeline.calls)
+
+
+@pytest.mark.parametrize("name", ["tidemem", "memrec"])
+def test_an_erasure_holds_up_no_one_elses_statement(start, name):
+    def has_stated(user):
+        return any(note.kind == NoteKind.STATED for note in pipeline.view.memory.of(f"user:{user}"))
+
+    pipeline, said = start(name), {"text": "no yoga", "timestamp": START + 30 * DAY}
+    pipeline.runtime.context = dataclasses.replace(pipeline.context, memory_lm=None)
+    statements = (said | {"user_id": user} for user in ("bob", USER))
+    finish = during_an_erasure(pipeline, Topic.PREFERENCES, *statements)
+    assert (has_stated("bob"), has_stated(USER)) == (True, False)
+    finish()
+    assert has_stated(USER)
+
+
+def test_a_removal_of_a_note_that_an_erasure_may_change_waits_for_it(start):
+    pipeline = start("memrec")
+    note = pipeline.view.memory.of("user:early")[0]
+    removal = {"user_id": "early", "remove": note.id, "timestamp": START + 30 * DAY}
+    finish = during_an_erasure(pipeline, Topic.PREFERENCES, removal)
+    assert note.id in pipeline.view.memory.notes
+    finish()
+    assert note.id not in pipeline.view.memory.notes
+
+
+def test_a_papers_method_asks_nothing_during_an_erasure(start):
+    pipeline = start("memrec")
+    finish = during_an_erasure(pipeline, Topic.INTERACTIONS, event("cat", "tea0", 30))
+    assert (pipeline.calls, STAGE_OF[Topic.REFLECTIONS].is_paused(pipeline.context)) == ([], True)
+    finish()
+    assert pipeline.calls
+    assert in_memory(pipeline.view) == traces(pipeline.calls) == set()
+
+
+def test_a_guests_review_is_not_read_once_the_erasure_of_their_account_has_begun(start):
+    pipeline = start("tidemem")
+    pipeline.runtime.held = (Topic.REFLECTIONS,)
+    pipeline.send(event("guest", "yoga0", 10, text=WORD))
+    pipeline.publish(Topic.PREFERENCES, login("guest", USER, 11))
+    pipeline.runtime.held = ()
+    for sent in pipeline.runtime.in_flight:
+        pipeline.runtime.send(*sent)
+    during_an_erasure(pipeline, Topic.INTERACTIONS)()
+    assert in_memory(pipeline.view) == traces(pipeline.calls) == set()
 
 
 def test_a_long_history_goes_in_steps_that_each_fit_a_kafka_batch(monkeypatch):

@@ -40,12 +40,8 @@ class Rows(Protocol):
 def is_shared(table: Table, key: Key, settings: Settings) -> bool:
     """Return whether other partitions read the row. Some methods search every user's notes."""
     if table == Table.NOTES:
-        return not is_user(key[0]) or shares_users_notes(settings)
+        return not is_user(key[0]) or settings.method.shares_users_notes
     return table in SHARED_TABLES
-
-
-def shares_users_notes(settings: Settings) -> bool:
-    return settings.method.memory not in ("interests", "none")
 
 
 class PartialView(View):
@@ -144,7 +140,7 @@ class PartialView(View):
                 # A standby, or a worker that was frozen, can be behind an erasure.
                 if marker and marker.done and any(e.timestamp <= marker.until for e in rows):
                     rows = []
-                elif user_id and not shares_users_notes(self.settings):
+                elif user_id and not self.settings.method.shares_users_notes:
                     rows += self._of_user(Table.NOTES, user_id)
                 rows += self._of_user(Table.MERGES, user_id) if user_id else []
                 for row in rows:
@@ -175,7 +171,7 @@ class PartialView(View):
         self.events.unload(user_id)
         self.merges.unload(user_id)
         self.users.unload(user_id)
-        if not shares_users_notes(self.settings):
+        if not self.settings.method.shares_users_notes:
             self.memory.unload(user_owner(user_id))
 
     def _of_user(self, table: Table, user_id: str) -> list[Any]:

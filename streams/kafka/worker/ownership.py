@@ -6,7 +6,6 @@ from functools import partial
 from tidemem.schemas.tables import Table, Write, is_user, user_owner
 from tidemem.streams.kafka.codec import decode_row, key_prefix
 from tidemem.streams.kafka.partitioner import partition_of_row
-from tidemem.streams.kafka.shared.partial_view import shares_users_notes
 from tidemem.streams.kafka.shared.shared_log import SharedLog
 from tidemem.streams.kafka.worker.lease import PartitionLease, Transaction
 from tidemem.streams.kafka.worker.tables import Store
@@ -57,7 +56,7 @@ class Ownership:
             for key in copies
             if is_user(key[0]) and partition_of_row(Table.NOTES, key, view.partitions) in partitions
         }
-        for number in partitions if shares_users_notes(view.settings) else ():
+        for number in partitions if view.settings.method.shares_users_notes else ():
             for _, value in self.store.scan(number, key_prefix(Table.NOTES, begins=user_owner(""))):
                 left.discard((note := decode_row(Table.NOTES, value)).key)
                 if copies.get(note.key) != note:
