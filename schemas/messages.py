@@ -141,6 +141,13 @@ class Edit(Struct, frozen=True, gc=False, omit_defaults=True):
         return is_own and self.kind in (NoteKind.FACT, NoteKind.INCREMENT)
 
 
+class Expired(Struct, frozen=True, gc=False):
+    """Asks an owner to part with what a model wrote from events before a time."""
+
+    horizon: float
+    edit_ids: tuple[str, ...] = ()
+
+
 class MemoryJob(Struct, frozen=True, gc=False):
     """Changes to one owner's stored notes."""
 
@@ -149,6 +156,7 @@ class MemoryJob(Struct, frozen=True, gc=False):
     statements: tuple[Statement, ...] = ()
     merge: Merge | None = None  # the owner's copy
     adopted: tuple[Note, ...] = ()  # what a guest stated or removed
+    expired: Expired | None = None
 
 
 class Handover(NamedTuple):

@@ -230,6 +230,7 @@ class AppliedEdit(Struct, frozen=True, gc=False):
     version: int  # of the note that it left
     rewords: bool
     linked: tuple[str, ...]  # the notes that it added links to
+    at: float | None = None  # of its event; None if it never expires, as an erasure follows it
 
     @property
     def key(self) -> Key:

@@ -1,17 +1,18 @@
-"""Finding the users who have expired events. `observe` deletes those, as their only writer."""
+"""Finding what has expired. `observe` and `remember` delete it, as its only writers."""
 
 import asyncio
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterable
 
-from tidemem.operators.erasure.expiry import horizon_of
+from tidemem.operators.erasure.expiry import expiry_jobs, horizon_of
 from tidemem.schemas.messages import Handover
 from tidemem.schemas.settings import DAY
+from tidemem.schemas.tables import AppliedEdit, Note
 from tidemem.streams.stage import Send, StageContext, Topic
 
-_USERS_AT_ONCE = 100  # new events queue behind these
+_OWNERS_AT_ONCE = 100  # new events queue behind these
 _LEAST_REST_SECONDS, _REST_PER_SECOND = 1.0, 10
 
 log = logging.getLogger(__name__)
@@ -20,12 +21,12 @@ log = logging.getLogger(__name__)
 async def sweep(
     context: StageContext,
     partitions: Callable[[], Collection[int]],
-    users_before: Callable[[int, float], Awaitable[list[str]]],
+    find: Callable[[int, float], Awaitable[list[Send]]],
     run: Callable[[list[Send]], Awaitable[None]],
 ) -> None:
     """Sweep each partition whenever the horizon has moved by a day, or a tenth of the retention.
 
-    `run` sends records, and waits until they are done.
+    `find` gives a partition's `deletions`. `run` sends records, and waits until they are done.
     """
     if (days := context.settings.retention_days) is None:
         return
@@ -38,15 +39,22 @@ async def sweep(
             ):
                 continue
             began = time.monotonic()
-            found = await users_before(number, horizon)
+            sends = await find(number, horizon)
             searched += time.monotonic() - began
-            sends = [Send(Topic.INTERACTIONS_BY_USER, id_, Handover(id_)) for id_ in found]
-            for first in range(0, len(sends), _USERS_AT_ONCE):
-                await run(sends[first : first + _USERS_AT_ONCE])
-            if found:
-                log.info("Deleting the expired events of %d users", len(found))
+            for first in range(0, len(sends), _OWNERS_AT_ONCE):
+                await run(sends[first : first + _OWNERS_AT_ONCE])
+            if sends:
+                log.info("Deleting expired events and notes, in %d jobs", len(sends))
             swept[number] = horizon
         await asyncio.sleep(max(_REST_PER_SECOND * searched, _LEAST_REST_SECONDS))
+
+
+def deletions(
+    user_ids: Iterable[str], written: Iterable[Note | AppliedEdit], horizon: float
+) -> list[Send]:
+    """Return the records that delete those users' expired events, and the expired of those rows."""
+    sends = [Send(Topic.INTERACTIONS_BY_USER, id_, Handover(id_)) for id_ in user_ids]
+    return sends + [Send(Topic.MEMORY_JOBS, j.owner, j) for j in expiry_jobs(written, horizon)]
 
 
 def covering_expired(until: float | None, context: StageContext) -> float | None:

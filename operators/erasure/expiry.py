@@ -1,20 +1,24 @@
-"""Expiry: events older than `retention_days` leave their users' histories.
+"""Expiry: events older than `retention_days` leave histories, and a model's notes.
 
 What items have learned from them names no one, and stays.
 """
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
+from msgspec.structs import replace
 
 from tidemem.operators.pruning.absorb import deleted_by
+from tidemem.schemas.messages import Expired, MemoryJob
 from tidemem.schemas.settings import DAY, Settings
-from tidemem.schemas.tables import Event, Write
+from tidemem.schemas.tables import AppliedEdit, Event, Note, Origin, Write
 from tidemem.state.arrays import close_up
 from tidemem.state.owned.users import user_key
 from tidemem.state.view import View
+
+_EDITS_AT_ONCE = 10_000  # so that a job fits a Kafka message
 
 
 def horizon_of(view: View, settings: Settings) -> float:
@@ -53,3 +57,26 @@ def drop_mentions(gone: Iterable[str], view: View, horizon: float) -> None:
     close_up(visitors, rows.counters["visitors"], is_gone | (visitors["time"] < horizon))
     is_gone = kept["is_user"] & np.isin(kept["node"], keys)
     close_up(kept, users.neighbor_counts, is_gone | (kept["time"] < horizon))
+
+
+def expiry_jobs(rows: Iterable[Note | AppliedEdit], horizon: float) -> Iterator[MemoryJob]:
+    """Yield jobs for the owners of those rows that hold something of an expired event."""
+    edit_ids: dict[str, list[str]] = {}
+    for row in rows:
+        if isinstance(row, Note):
+            if unexpired(row, horizon) != row:
+                edit_ids.setdefault(row.owner, [])
+        elif row.at is not None and row.at < horizon:
+            edit_ids.setdefault(row.owner, []).append(row.edit_id)
+    for owner, own in edit_ids.items():
+        for first in range(0, len(own) or 1, _EDITS_AT_ONCE):
+            some = tuple(own[first : first + _EDITS_AT_ONCE])
+            yield MemoryJob(owner, expired=Expired(horizon, some))
+
+
+def unexpired(note: Note, horizon: float) -> Note | None:
+    """Return a note without its expired events, or None if a model wrote it from no others."""
+    if note.origin == Origin.STATED:
+        return note
+    sources = tuple(source for source in note.sources if source.timestamp >= horizon)
+    return replace(note, sources=sources) if note.updated_at >= horizon else None

@@ -23,7 +23,7 @@ def admitted_job(job: MemoryJob, forgotten: Markers) -> MemoryJob:
     merge = job.merge
     if merge and any(forgotten.covers(id_, merge.until) for id_ in (merge.guest_id, merge.user_id)):
         merge = None
-    return MemoryJob(job.owner, tuple(edits), tuple(said), merge, tuple(adopted))
+    return MemoryJob(job.owner, tuple(edits), tuple(said), merge, tuple(adopted), job.expired)
 
 
 def admitted_queries(queries: Sequence[Query], forgotten: Markers) -> Sequence[Query]:
@@ -44,6 +44,7 @@ def job_must_wait(job: MemoryJob, view: View) -> bool:
     removed = filter(None, (view.memory.notes.get(said.remove or "") for said in job.statements))
     return (
         (is_user(job.owner) and _is_being_erased(owner_id(job.owner), view.forgotten))
+        or job.expired is not None
         or not all(edit.stands_alone for edit in job.edits)
         or any(note.origin == Origin.MODEL and note.kind != NoteKind.FACT for note in removed)
     )

@@ -46,6 +46,7 @@ def _applied(edit: Edit, version: int) -> AppliedEdit:
         version=version,
         rewords=edit.rewords,
         linked=tuple(link.note_id for link in edit.links),
+        at=edit.at if edit.stands_alone else None,
     )
 
 

@@ -102,6 +102,7 @@ _COLUMNS = {
         "version": pa.int64(),
         "rewords": pa.bool_(),
         "linked": _TEXTS,
+        "at": _TIME,
     },
     Table.MERGES: {**dict.fromkeys(("owner", "guest_id", "user_id"), _TEXT), "until": _TIME},
     Table.FORGOTTEN: {

@@ -26,7 +26,7 @@ from tidemem.streams.lag import BEFORE_AN_ERASURE, FEEDS_NOTES, Lag
 from tidemem.streams.local.database import Database
 from tidemem.streams.local.journal import Journal
 from tidemem.streams.local.stages import Stages
-from tidemem.streams.retention import covering_expired, sweep
+from tidemem.streams.retention import covering_expired, deletions, sweep
 from tidemem.streams.stage import Send, Topic
 from tidemem.streams.stages.erase import erasure_of, is_done
 from tidemem.streams.tasks import running
@@ -59,7 +59,7 @@ class LocalNode:
 
     async def run(self, stop: asyncio.Event) -> None:
         """Run until `stop` is set. A failure sets it too."""
-        expiring = sweep(self.context, lambda: [0], self._users_before, self._observe)
+        expiring = sweep(self.context, lambda: [0], self._expired, self._delete)
         try:
             async with running(self._stages.run(), self._scrub(), expiring):
                 await stop.wait()
@@ -143,12 +143,16 @@ class LocalNode:
 
         return await self._on_database(read)
 
-    async def _users_before(self, partition: int, time: float) -> list[str]:
-        return await self._lock.run(lambda: self.context.view.users.with_steps_before(time))
+    async def _expired(self, partition: int, horizon: float) -> list[Send]:
+        view, run = self.context.view, self._lock.run
+        users = await run(lambda: view.users.with_steps_before(horizon))
+        notes = await run(lambda: list(view.memory.notes.values()))
+        edits = await run(lambda: list(view.edits.values()))
+        return await asyncio.to_thread(deletions, users, [*notes, *edits], horizon)
 
-    async def _observe(self, sends: list[Send]) -> None:
+    async def _delete(self, sends: list[Send]) -> None:
         await self._stages.send(sends)
-        await self._stages.barrier([Topic.INTERACTIONS_BY_USER])
+        await self._stages.barrier({sent.topic for sent in sends})
 
     async def _scrub(self) -> None:
         """Clear what erasures leave in files, beginning with any that a crash cut short."""

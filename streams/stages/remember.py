@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
+from tidemem.operators.erasure.expiry import unexpired
 from tidemem.operators.erasure.guards import admitted_job, job_must_wait
 from tidemem.operators.merging import is_tombstone, merged_note, with_skew
 from tidemem.operators.notes.merge import apply_edits
@@ -18,7 +19,7 @@ from tidemem.streams.stages.validate import dead_letter
 
 
 def remember(batch: Sequence[MemoryJob], context: StageContext) -> Effects:
-    """Apply a model's edits, and what users state, remove or merge."""
+    """Apply a model's edits, and what users state, remove or merge. Drop what has expired."""
     view, effects = context.view, Effects()
     by_owner: dict[str, list[MemoryJob]] = {}
     for job in batch:
@@ -54,6 +55,11 @@ def _revise(owner: str, jobs: Sequence[MemoryJob], context: StageContext, effect
         if said.remove and not apply_removal(said, owner, notes, version, view, settings):
             effects.sends.append(_unknown_removal(said, owner))
         apply_statement(said, owner, notes, version)
+    for expired in (job.expired for job in jobs if job.expired):
+        kept = (unexpired(note, expired.horizon) for note in notes.values())
+        notes = {note.id: note for note in kept if note}
+        for edit_id in expired.edit_ids:
+            effects.delete(Table.EDITS, (owner, edit_id))
     if is_user(owner):
         _hand_over(owner_id(owner), notes, view, effects)
     for note in notes.values():

@@ -3,14 +3,19 @@
 from contextlib import contextmanager
 
 import pytest
-from builders import DAY, START, event, login, shelf
+from builders import DAY, START, Driver, event, login, reviewed, shelf
 from live import eventually
+from planted import LOG, USER, WORD, echo, traces
+from scripted_lm import scripted
 from served import served, settle
 
 from tidemem.schemas.errors import InputError
+from tidemem.schemas.methods import method_named
 from tidemem.schemas.settings import Settings
 from tidemem.schemas.settings_file import chosen_changes
+from tidemem.schemas.tables import Table
 from tidemem.streams.local.database import open_database
+from tidemem.streams.retention import deletions
 
 USERS = [f"u{n}" for n in range(12)]
 
@@ -31,7 +36,7 @@ def runtime(request, tmp_path, monkeypatch):
 
     if request.param == "serve":
         monkeypatch.setattr("tidemem.streams.retention._LEAST_REST_SECONDS", 0.02)
-        monkeypatch.setattr("tidemem.streams.retention._USERS_AT_ONCE", 5)
+        monkeypatch.setattr("tidemem.streams.retention._OWNERS_AT_ONCE", 5)
         monkeypatch.setattr("tidemem.streams.stages.observe._MOVED_AT_ONCE", 4)
         return lambda: served(tmp_path / "data", retention_days=30), in_folder
     (file := tmp_path / "settings.toml").write_text("retention_days = 30")
@@ -78,6 +83,56 @@ def test_old_events_leave_and_the_rest_goes_on(runtime):
         for user, had in (("idle", 0), ("u1", 2)):
             assert server.call("DELETE", f"/users/{user}")[1]["removed"]["events"] == had
         assert sizes() == (24, 12)
+
+
+def test_what_a_model_wrote_from_expired_reviews_leaves_the_folder(tmp_path, open_lm, monkeypatch):
+    def stored():
+        with open_database(tmp_path / "data") as database, database.transaction():
+            return [row for table in (Table.NOTES, Table.EDITS) for _, row in database.rows(table)]
+
+    monkeypatch.setattr("tidemem.streams.retention._LEAST_REST_SECONDS", 0.02)
+    method = method_named("tidemem", ("calls_per_event=1",))
+    with served(tmp_path / "data", lm=open_lm(), method=method, retention_days=30) as server:
+        server.post("/items", shelf())
+        server.settle()
+        old = [event("idle", "yoga0", 0), event("u0", "yoga1", 0), event("u1", "tea0", 0)]
+        server.post("/interactions", reviewed(row | {"event_id": "old"} for row in old))
+        server.settle()
+        assert len(stored()) == 12  # a fact and a remark from each, with their edits
+        server.post("/interactions", reviewed([event("u1", "tea1", 25)]))
+        server.settle()
+        server.post("/interactions", [event(user, "bike0", 50) for user in USERS])
+        eventually(lambda: "'old'" not in repr(stored()))
+        assert sorted(row.owner for row in stored()) == [*2 * ["item:tea1"], *2 * ["user:u1"]]
+        (fact,) = (n for n in server.json("/users/u1/profile")["notes"] if n["origin"] == "model")
+        assert [item["item_id"] for item in fact["items"]] == ["tea1"]
+
+
+@pytest.mark.parametrize("name", ["tidemem", "memrec", "atomrec", "steam"])
+def test_an_erasure_still_reaches_what_a_model_wrote_from_an_expired_note(tmp_path, name):
+    def script(call):
+        if call.purpose == "agree":
+            return {"points": [{"text": WORD, "cites": list(call.labelled("m"))}]}
+        return echo(call)
+
+    def expire(day):
+        rows = [*view.memory.rows(), *view.edits.values()]
+        for sent in deletions([], rows, START + day * DAY):
+            pipeline.runtime.send(*sent)
+        pipeline.runtime.drain()
+
+    method = method_named(name, ("calls_per_event=1",))
+    pipeline = Driver(shelf(), lm=scripted(tmp_path, script)[0], method=method)
+    view = pipeline.view
+    pipeline.send_daily(reviewed([*LOG, event("u0", "tea1", 10)]))
+    expire(5)
+    assert min(s.timestamp for n in view.memory.rows() for s in n.sources) >= START + 5 * DAY
+    assert WORD in traces(view.memory.notes)
+    pipeline.forget(USER)
+    assert traces(pipeline.tables()) == set()
+    pipeline.remove("u0", next(n for n in pipeline.notes("u0") if n.origin == "events"))
+    expire(500)
+    assert [note.kind for note in view.memory.rows()] == ["removed"]
 
 
 @pytest.mark.parametrize(

@@ -243,7 +243,7 @@ class KafkaNode:
             self._rpc_server.run(self._handle),
             self._cluster.retrying(self._cleanup.clear_caches),
             self._cluster.retrying(partial(self._cleanup.rewrite_tables, self._owned)),
-            sweep(self.context, self._served, self._users_before, self._observe),
+            sweep(self.context, self._served, self._expired, self._delete),
             watch_topics(self._cluster),
             app.start(),
         ):
@@ -252,14 +252,14 @@ class KafkaNode:
     def _served(self) -> list[int]:
         return list(filter(self._owned.serves, range(self._view.partitions)))
 
-    async def _users_before(self, partition: int, time: float) -> list[str]:
+    async def _expired(self, partition: int, horizon: float) -> list[Send]:
         with suppress(PartitionsRevokedError):  # its next owner sweeps it
-            return await asyncio.to_thread(self._app.store.users_before, partition, time)
+            return await asyncio.to_thread(self._app.store.expired, partition, horizon)
         return []
 
-    async def _observe(self, sends: list[Send]) -> None:
+    async def _delete(self, sends: list[Send]) -> None:
         await self._cluster.retrying(partial(self._sender.publish, sends))
-        await self._cluster.retrying(partial(self._cluster.barrier, [Topic.INTERACTIONS_BY_USER]))
+        await self._cluster.retrying(partial(self._cluster.barrier, {s.topic for s in sends}))
 
     async def _handle(self, partition: int, body: bytes) -> object:
         """Answer a call to one of this worker's partitions."""

@@ -8,7 +8,7 @@ import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any, NamedTuple
 
 import faust
@@ -32,6 +32,8 @@ from tidemem.streams.kafka.codec import (
     key_prefix,
 )
 from tidemem.streams.loop import PartitionsRevokedError
+from tidemem.streams.retention import deletions
+from tidemem.streams.stage import Send
 
 _MEMORY_BYTES = 4 * 2**20  # for each partition's write buffers, and for its cache
 _BLOOM_BITS = 10
@@ -96,11 +98,14 @@ class Store(rocksdb.Store):
             rows.seek(key_prefix(Table.EVENTS, found[-1]) + b"\xff")
         return found
 
-    def users_before(self, partition: int, time: float) -> list[str]:
-        """Return the users who have an event before that time. It reads every event."""
-        pairs = self.scan(partition, key_prefix(Table.EVENTS))
-        events = (decode_row(Table.EVENTS, value) for _, value in pairs)
-        return sorted({event.user_id for event in events if event.timestamp < time})
+    def expired(self, partition: int, horizon: float) -> list[Send]:
+        """Return the records that delete what has expired. It reads every event, note and edit."""
+
+        def rows(table: Table) -> Iterator[Any]:
+            return (decode_row(table, row) for _, row in self.scan(partition, key_prefix(table)))
+
+        users = sorted({event.user_id for event in rows(Table.EVENTS) if event.timestamp < horizon})
+        return deletions(users, chain(rows(Table.NOTES), rows(Table.EDITS)), horizon)
 
     def write(self, partition: int, messages: Iterable[Any], end: int) -> None:
         """Store the rows and the changelog's offset in one atomic write."""

@@ -4,7 +4,7 @@ import asyncio
 from types import SimpleNamespace
 
 import pytest
-from builders import Driver, shelf
+from builders import DAY, START, Driver, shelf
 from planted import LOG, USER, bytes_under, echo, traces
 from scripted_lm import scripted
 
@@ -130,3 +130,12 @@ def test_users_notes_are_shared_or_withdrawn_once_the_method_has_changed(store, 
     followed.copies[Table.NOTES] = {same: notes[same], gone: notes[same]}
     assert unshared("atomrec") == {key: notes[key] for key in others} | {gone: None}
     assert unshared("tidemem") == {same: None, gone: None}
+
+
+def test_a_sweep_finds_the_owners_of_expired_events_and_notes(store, tables):
+    sends = store.expired(0, START + DAY / 2)
+    assert {(sent.topic, sent.key) for sent in sends} >= {
+        ("interactions-by-user", "early"),
+        ("memory-jobs", "user:early"),
+    }
+    assert not traces(sends)
