@@ -4,9 +4,10 @@ import math
 
 from msgspec.structs import replace
 
+from tidemem.operators.notes.merge import fact_id
 from tidemem.operators.notes.stated import said_id
 from tidemem.schemas.hashing import stable_id
-from tidemem.schemas.tables import Event, Merge, Note, NoteKind, user_owner
+from tidemem.schemas.tables import Event, Merge, Note, NoteKind, Source, user_owner
 from tidemem.state.view import View
 
 _SKEW_SECONDS = 60.0  # between the clocks that date a login and what led up to it
@@ -24,16 +25,26 @@ def with_skew(merge: Merge, view: View) -> Merge:
 
 def merged_event(event: Event, merge: Merge) -> Event:
     """Return the event as the account's, under an id that none of the account's own has."""
-    event_id = stable_id("merged", *event.key)
+    event_id = _merged_id(event)
     return replace(event, user_id=merge.user_id, event_id=event_id, merged_at=merge.until)
 
 
 def merged_note(note: Note, merge: Merge) -> Note:
-    """Return a statement or a removal as the account's. Two statements on one thing share an id."""
+    """Return a statement, removal or fact as the account's. Two on one thing share an id."""
     owner = user_owner(merge.user_id)
-    is_removal = note.kind == NoteKind.REMOVED
-    id_ = stable_id(owner, note.id) if is_removal else said_id(owner, note.kind, note.keywords)
-    return replace(note, id=id_, owner=owner, merged_at=merge.until)
+    match note.kind:
+        case NoteKind.REMOVED:
+            id_ = stable_id(owner, note.id)
+        case NoteKind.FACT:
+            id_ = fact_id(owner, note.keywords[0])
+        case _:
+            id_ = said_id(owner, note.kind, note.keywords)
+    sources = (replace(s, user_id=merge.user_id, event_id=_merged_id(s)) for s in note.sources)
+    return replace(note, id=id_, owner=owner, sources=tuple(sources), merged_at=merge.until)
+
+
+def _merged_id(event: Event | Source) -> str:
+    return stable_id("merged", event.user_id, event.event_id)
 
 
 def is_tombstone(note: Note) -> bool:

@@ -155,7 +155,7 @@ class MemoryJob(Struct, frozen=True, gc=False):
     edits: tuple[Edit, ...] = ()
     statements: tuple[Statement, ...] = ()
     merge: Merge | None = None  # the owner's copy
-    adopted: tuple[Note, ...] = ()  # what a guest stated or removed
+    adopted: tuple[Note, ...] = ()  # what a guest stated or removed, and a model's facts on them
     expired: Expired | None = None
 
 

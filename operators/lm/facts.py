@@ -14,11 +14,10 @@ from tidemem.operators.lm.prompting.edits import edit, notes_of, signed, sources
 from tidemem.operators.lm.prompting.evidence import STANCES, show_event, word_for
 from tidemem.operators.lm.prompting.page import Line, Page, Toolkit
 from tidemem.operators.lm.quota import UNPAID
+from tidemem.operators.notes.merge import fact_id
 from tidemem.operators.notes.shared_notes import concept_note_id
-from tidemem.schemas.hashing import stable_id
 from tidemem.schemas.messages import Edit, Reflection
 from tidemem.schemas.tables import Link, Note, NoteKind, Relation, user_owner
-from tidemem.state.shared.terms import stems
 from tidemem.state.vectors import Floats, pack
 
 MOST_FACTS = 4  # in one reply
@@ -96,7 +95,7 @@ def _facts(
     for fact in (fact for fact in told if not fact["sensitive"]):
         causes, topic = _cited(fact, events), fact["topic"]
         owner = user_owner(causes[0].event.user_id)
-        note_id = stable_id(owner, NoteKind.FACT, *sorted(stems(topic) or [topic]))
+        note_id = fact_id(owner, topic)
         known = kit.view.memory.notes.get(note_id)
         if not known or known.updated_at <= causes[0].event.timestamp:
             yield edit(

@@ -4,9 +4,16 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from tidemem.schemas.hashing import stable_id
 from tidemem.schemas.messages import Edit
 from tidemem.schemas.settings import MemorySettings
 from tidemem.schemas.tables import AppliedEdit, Link, Note, NoteKind
+from tidemem.state.shared.terms import stems
+
+
+def fact_id(owner: str, topic: str) -> str:
+    """Return the id that all of a user's facts on one topic share."""
+    return stable_id(owner, NoteKind.FACT, *sorted(stems(topic) or [topic]))
 
 
 def apply_edits(
@@ -23,6 +30,20 @@ def apply_edits(
             earlier = notes.get(edit.note_id) or _blank(edit)
             notes[edit.note_id] = _edited(earlier, edit, version, settings)
         applied.append(_applied(edit, version))
+    if applied:
+        _keep_latest(notes, settings)
+    return applied
+
+
+def adopt_fact(fact: Note, notes: dict[str, Note], settings: MemorySettings) -> None:
+    """Take in a guest's fact, unless the account has a later one on its topic, or removed one."""
+    own = notes.get(fact.id)
+    if own is None or (own.kind == NoteKind.FACT and own.updated_at < fact.updated_at):
+        notes[fact.id] = fact
+        _keep_latest(notes, settings)
+
+
+def _keep_latest(notes: dict[str, Note], settings: MemorySettings) -> None:
     caps = {
         NoteKind.INTEREST: 2 * settings.interests_per_user,  # on concepts, and on single items
         NoteKind.AVERSION: settings.interests_per_user,
@@ -30,11 +51,10 @@ def apply_edits(
         NoteKind.INCREMENT: settings.increments_per_owner,
         NoteKind.ATOM: settings.atoms_per_owner,
     }
-    for kind, cap in caps.items() if applied else ():
+    for kind, cap in caps.items():
         of_kind = (note for note in notes.values() if note.kind == kind)
         for note in sorted(of_kind, key=lambda note: (-note.updated_at, note.id))[cap:]:
             del notes[note.id]
-    return applied
 
 
 def _applied(edit: Edit, version: int) -> AppliedEdit:

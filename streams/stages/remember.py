@@ -8,10 +8,19 @@ from msgspec.structs import replace
 from tidemem.operators.erasure.expiry import unexpired
 from tidemem.operators.erasure.guards import admitted_job, job_must_wait
 from tidemem.operators.merging import is_tombstone, merged_note, with_skew
-from tidemem.operators.notes.merge import apply_edits
+from tidemem.operators.notes.merge import adopt_fact, apply_edits
 from tidemem.operators.notes.stated import adopt, apply_removal, apply_statement
 from tidemem.schemas.messages import Envelope, Handover, MemoryJob, Statement
-from tidemem.schemas.tables import Merge, Note, Origin, Table, is_user, owner_id, user_owner
+from tidemem.schemas.tables import (
+    Merge,
+    Note,
+    NoteKind,
+    Origin,
+    Table,
+    is_user,
+    owner_id,
+    user_owner,
+)
 from tidemem.schemas.wire import Preference
 from tidemem.state.view import View
 from tidemem.streams.stage import Effects, Send, StageContext, Topic
@@ -48,8 +57,11 @@ def _revise(owner: str, jobs: Sequence[MemoryJob], context: StageContext, effect
     }
     for applied in apply_edits(edits.values(), notes, version, settings.memory):
         effects.put(Table.EDITS, applied)
-    if adopted := [note for job in jobs for note in job.adopted]:
-        adopt(adopted, notes, version)
+    adopted = [note for job in jobs for note in job.adopted]
+    for fact in (note for note in adopted if note.kind == NoteKind.FACT):
+        adopt_fact(replace(fact, version=version), notes, settings.memory)
+    if stated := [note for note in adopted if note.origin == Origin.STATED]:
+        adopt(stated, notes, version)
     statements = {(said.timestamp, said.id): said for job in jobs for said in job.statements}
     for _, said in sorted(statements.items()):
         if said.remove and not apply_removal(said, owner, notes, version, view, settings):
@@ -89,15 +101,15 @@ def _merge(merge: Merge, view: View, effects: Effects) -> None:
 
 
 def _hand_over(guest_id: str, notes: dict[str, Note], view: View, effects: Effects) -> None:
-    """Take out the notes that merges take, and send on what the guest said.
+    """Take out the notes that merges take, and send on what the guest said, and their facts.
 
-    A model's notes are dropped: it is shown the events again, as the account's without reviews.
+    A paper's notes are dropped: its model is shown the events again, as the account's.
     """
     for note in list(notes.values()):
         merge = view.merges.taking(guest_id, note.updated_at, note.merged_at)
         if merge and not is_tombstone(note):
             del notes[note.id]
-            if note.origin == Origin.STATED:
+            if note.origin == Origin.STATED or note.kind == NoteKind.FACT:
                 job = MemoryJob(user_owner(merge.user_id), adopted=(merged_note(note, merge),))
                 effects.send(Topic.MEMORY_JOBS, job.owner, job)
 

@@ -109,6 +109,43 @@ def test_a_user_keeps_their_latest_facts_and_an_item_its_latest_remarks(start):
     assert len(pipeline.view.memory.of("item:tea0")) == 4
 
 
+def test_a_guests_facts_move_with_their_events_and_leave_the_guests_id_behind(start):
+    pipeline = start()
+    pipeline.send(event("guest", "tea0", 0, text="likes yoga"), event("bob", "tea0", 0))
+    pipeline.merge("guest", "ann", day=1)
+    pipeline.send(event("guest", "tea1", 2, text="likes tent"))  # perhaps another person
+    pipeline.forget("guest")
+    ((source,),) = (fact.sources for fact in facts(pipeline))
+    assert pipeline.view.events["ann", source.event_id].item_id == source.item_id == "tea0"
+    assert lead_of_yoga(pipeline) > lead_of_yoga(pipeline, "bob")
+    assert "guest" not in repr(pipeline.tables())
+    pipeline.send(event("ann", "tea1", 3, text="dislikes yoga"))
+    assert [note.stance for note in facts(pipeline)] == [Stance.AVOIDS]
+
+
+def test_of_a_guests_and_a_users_facts_the_later_stands_and_a_removed_one_stays_removed(start):
+    pipeline = start()
+    pipeline.send(event("ann", "tea0", 0, text="likes paint"))
+    pipeline.remove("ann", *facts(pipeline), day=0)
+    reviews = [
+        ("ann", "likes yoga"),
+        ("guest", "dislikes yoga"),
+        ("guest", "dislikes tent"),
+        ("ann", "likes tent"),
+        ("guest", "likes paint"),
+    ]
+    pipeline.send_daily([event(u, "tea1", 1 + n, text=text) for n, (u, text) in enumerate(reviews)])
+    pipeline.merge("guest", "ann", day=9)
+    assert {note.text for note in facts(pipeline)} == {"Really dislikes yoga", "Really likes tent"}
+
+
+def test_a_merge_leaves_the_account_no_more_facts_than_a_user_keeps(start):
+    pipeline, users = start(), ("ann", "guest")
+    pipeline.send_daily([event(users[n % 2], "tea0", n, text=f"likes topic{n}") for n in range(20)])
+    pipeline.merge("guest", "ann", day=20)
+    assert {note.keywords[0] for note in facts(pipeline)} == {f"topic{n}" for n in range(8, 20)}
+
+
 def test_a_sensitive_fact_is_not_kept(start):
     pipeline = start()
     pipeline.send(event("ann", "tea0", 0, text="likes yoga privately"))

@@ -178,7 +178,7 @@ def test_forgetting_an_account_forgets_what_a_model_wrote_from_its_guests(tmp_pa
     pipeline.merge(GUEST, "guest-18", day=2)
     pipeline.merge("guest-18", "ann", day=3)
     assert pipeline.texts(GUEST) == []
-    assert bool(pipeline.view.memory.of("user:ann")) == (name == "memrec")  # no review is kept
+    assert pipeline.view.memory.of("user:ann")
     assert pipeline.view.merges.with_guests("ann") == {"ann", "guest-18", GUEST}
     pipeline.forget("ann")
     tables = pipeline.tables()
