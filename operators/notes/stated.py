@@ -9,14 +9,14 @@ from tidemem.operators.steering.words import CHEAP, normalised
 from tidemem.schemas.hashing import stable_id
 from tidemem.schemas.messages import MemoryJob, Statement
 from tidemem.schemas.settings import Settings
-from tidemem.schemas.tables import Note, NoteKind, Origin, Stance, user_owner
+from tidemem.schemas.tables import Note, NoteKind, Origin, Stance, owner_id, user_owner
 from tidemem.schemas.wire import Preference, Understood
 from tidemem.state.shared.terms import stems
 from tidemem.state.view import View
 
 WRITER = "user"
 
-_MOST_LIKINGS, _MOST_LIMITS = 64, 256
+MOST_LIKINGS, MOST_LIMITS = 64, 256
 
 
 def job_for(preference: Preference, found: Understood, vectors: tuple[bytes, ...]) -> MemoryJob:
@@ -29,9 +29,17 @@ def job_for(preference: Preference, found: Understood, vectors: tuple[bytes, ...
     return MemoryJob(user_owner(preference.user_id), statements=(statement,))
 
 
-def apply_statement(statement: Statement, owner: str, notes: dict[str, Note], version: int) -> None:
-    """Change one user's notes, by id. Of two statements on one thing, the later stands."""
-    adopt(list(_notes_of(statement, _blank(statement, owner, version))), notes, version)
+def apply_statement(
+    statement: Statement, owner: str, notes: dict[str, Note], version: int
+) -> list[Note]:
+    """Change one user's notes, by id, as `adopt` does. Of two on one thing, the later stands."""
+    return adopt(list(_notes_of(statement, _blank(statement, owner, version))), notes, version)
+
+
+def restated(note: Note) -> Preference:
+    """Return a preference that states the note again."""
+    text = f"No {note.keywords[0]}" if note.stance == Stance.AVOIDS else note.text
+    return Preference(owner_id(note.owner), note.updated_at, text=text)
 
 
 def said_id(owner: str, kind: NoteKind, keywords: tuple[str, ...]) -> str:
@@ -39,8 +47,8 @@ def said_id(owner: str, kind: NoteKind, keywords: tuple[str, ...]) -> str:
     return stable_id(owner, kind, *sorted(stems(" ".join(keywords))))
 
 
-def adopt(said_notes: list[Note], notes: dict[str, Note], version: int) -> None:
-    """Take what was stated or removed, by the user or by their guest, into one user's notes."""
+def adopt(said_notes: list[Note], notes: dict[str, Note], version: int) -> list[Note]:
+    """Take in what the user or their guest said. Return the oldest notes, if they had to go."""
     for note in said_notes:
         _settle(replace(note, version=version), notes)
     for note in list(_contradicted(notes.values())):
@@ -50,8 +58,7 @@ def adopt(said_notes: list[Note], notes: dict[str, Note], version: int) -> None:
     said.sort(key=lambda note: (-note.updated_at, note.id))
     likings = [n for n in said if n.kind == NoteKind.STATED and n.stance == Stance.LIKES]
     limits = [n for n in said if n.kind == NoteKind.BUDGET or n.stance == Stance.AVOIDS]
-    for note in (*likings[_MOST_LIKINGS:], *limits[_MOST_LIMITS:]):
-        del notes[note.id]
+    return [notes.pop(note.id) for note in (*likings[MOST_LIKINGS:], *limits[MOST_LIMITS:])]
 
 
 def apply_removal(

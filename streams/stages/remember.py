@@ -2,15 +2,21 @@
 
 from collections.abc import Sequence
 
-import msgspec
 from msgspec.structs import replace
 
 from tidemem.operators.erasure.expiry import unexpired
 from tidemem.operators.erasure.guards import admitted_job, job_must_wait
 from tidemem.operators.merging import is_tombstone, merged_note, with_skew
 from tidemem.operators.notes.merge import adopt_fact, apply_edits
-from tidemem.operators.notes.stated import adopt, apply_removal, apply_statement
-from tidemem.schemas.messages import Envelope, Handover, MemoryJob, Statement
+from tidemem.operators.notes.stated import (
+    MOST_LIKINGS,
+    MOST_LIMITS,
+    adopt,
+    apply_removal,
+    apply_statement,
+    restated,
+)
+from tidemem.schemas.messages import Handover, MemoryJob
 from tidemem.schemas.tables import (
     Merge,
     Note,
@@ -23,8 +29,13 @@ from tidemem.schemas.tables import (
 )
 from tidemem.schemas.wire import Preference
 from tidemem.state.view import View
-from tidemem.streams.stage import Effects, Send, StageContext, Topic
-from tidemem.streams.stages.validate import dead_letter
+from tidemem.streams.stage import Effects, StageContext, Topic
+from tidemem.streams.stages.validate import refused_preference
+
+_NO_ROOM = (
+    f"this statement no longer holds, as a user keeps only their latest {MOST_LIKINGS} likings and "
+    f"{MOST_LIMITS} refusals and prices; remove some of their notes, and send it again"
+)
 
 
 def remember(batch: Sequence[MemoryJob], context: StageContext) -> Effects:
@@ -60,13 +71,15 @@ def _revise(owner: str, jobs: Sequence[MemoryJob], context: StageContext, effect
     adopted = [note for job in jobs for note in job.adopted]
     for fact in (note for note in adopted if note.kind == NoteKind.FACT):
         adopt_fact(replace(fact, version=version), notes, settings.memory)
-    if stated := [note for note in adopted if note.origin == Origin.STATED]:
-        adopt(stated, notes, version)
+    stated = [note for note in adopted if note.origin == Origin.STATED]
+    dropped = adopt(stated, notes, version) if stated else []
     statements = {(said.timestamp, said.id): said for job in jobs for said in job.statements}
     for _, said in sorted(statements.items()):
         if said.remove and not apply_removal(said, owner, notes, version, view, settings):
-            effects.sends.append(_unknown_removal(said, owner))
-        apply_statement(said, owner, notes, version)
+            asked = Preference(owner_id(owner), said.timestamp, remove=said.remove)
+            effects.sends.append(refused_preference(asked, "remove names no note of this user"))
+        dropped += apply_statement(said, owner, notes, version)
+    effects.sends += [refused_preference(restated(note), _NO_ROOM) for note in dropped]
     for expired in (job.expired for job in jobs if job.expired):
         kept = (unexpired(note, expired.horizon) for note in notes.values())
         notes = {note.id: note for note in kept if note}
@@ -112,9 +125,3 @@ def _hand_over(guest_id: str, notes: dict[str, Note], view: View, effects: Effec
             if note.origin == Origin.STATED or note.kind == NoteKind.FACT:
                 job = MemoryJob(user_owner(merge.user_id), adopted=(merged_note(note, merge),))
                 effects.send(Topic.MEMORY_JOBS, job.owner, job)
-
-
-def _unknown_removal(statement: Statement, owner: str) -> Send:
-    asked = Preference(owner_id(owner), statement.timestamp, remove=statement.remove)
-    record = Envelope(msgspec.json.encode(asked), asked.user_id.encode(), -1, -1)
-    return dead_letter(record, Topic.PREFERENCES, "remove names no note of this user")

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import msgspec
 from msgspec.structs import replace
 
 from tidemem.inference.lm import LmUnavailableError
@@ -10,11 +9,11 @@ from tidemem.operators.lm.reading import read
 from tidemem.operators.notes.stated import job_for
 from tidemem.operators.steering.reader import Reader
 from tidemem.operators.steering.steer import texts_to_encode
-from tidemem.schemas.messages import Envelope, Said
+from tidemem.schemas.messages import Said
 from tidemem.schemas.wire import Preference, Understood
 from tidemem.state.vectors import Floats, pack
 from tidemem.streams.stage import Effects, Send, StageContext, Topic
-from tidemem.streams.stages.validate import dead_letter
+from tidemem.streams.stages.validate import refused_preference
 
 _INDEXED_AT_ONCE = 100  # items, between which lists are answered
 _NOTHING_READ = (
@@ -86,8 +85,7 @@ class _YieldingStanceModel:
 
 def _stated(preference: Preference, found: Understood, context: StageContext) -> Send:
     if found.is_empty:
-        record = Envelope(msgspec.json.encode(preference), preference.user_id.encode(), -1, -1)
-        return dead_letter(record, Topic.PREFERENCES, _NOTHING_READ)
+        return refused_preference(preference, _NOTHING_READ)
     job = job_for(preference, found, _vectors([*found.wanted, *found.unwanted], context))
     return Send(Topic.MEMORY_JOBS, job.owner, job)
 

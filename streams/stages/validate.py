@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+import msgspec
 from msgspec import Struct
 
 from tidemem.operators.feedback import top_rating_in
@@ -115,6 +116,12 @@ def dead_letter(envelope: Envelope, topic: str, cause: str) -> Send:
     truncated = kept != payload or key != envelope.key
     letter = DeadLetter(topic, envelope.partition, envelope.offset, cause, kept, truncated)
     return Send(Topic.DEAD_LETTERS, key, letter)
+
+
+def refused_preference(preference: Preference, cause: str) -> Send:
+    """Return the dead letter of a preference that a later stage could not act on."""
+    record = Envelope(msgspec.json.encode(preference), preference.user_id.encode(), -1, -1)
+    return dead_letter(record, Topic.PREFERENCES, cause)
 
 
 def _fields(

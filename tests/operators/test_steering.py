@@ -7,6 +7,7 @@ from builders import DAY, START, Driver, event, tables_of
 from scripted_lm import scripted
 
 from tidemem.operators.pruning.absorb import absorb
+from tidemem.schemas.messages import Envelope
 from tidemem.schemas.tables import Origin, Table, Write
 from tidemem.schemas.wire import Understood
 from tidemem.state.view import View
@@ -148,6 +149,28 @@ def test_what_cannot_be_done_is_a_dead_letter(shop):
     causes = [letter.error for letter in shop.runtime.take(Topic.DEAD_LETTERS)]
     expected = ("no note", "names nothing", "either text", "either text", "filter is")
     assert [part in cause for part, cause in zip(expected, causes, strict=True)] == [True] * 5
+
+
+@pytest.mark.parametrize(
+    ("limit", "oldest", "text"),
+    [
+        ("MOST_LIMITS", "no dogs", "Avoids dogs"),
+        ("MOST_LIMITS", "under $20", "Prices at most 20.00"),
+        ("MOST_LIKINGS", "dogs", "Likes dogs"),
+    ],
+)
+def test_a_statement_that_gives_way_to_later_ones_is_a_dead_letter(
+    shop, monkeypatch, limit, oldest, text
+):
+    monkeypatch.setattr(f"tidemem.operators.notes.stated.{limit}", 1)
+    say(shop, "quiet", 7, text=oldest)
+    say(shop, "quiet", 8, text="no coffee" if limit == "MOST_LIMITS" else "coffee")
+    (letter,) = shop.runtime.take(Topic.DEAD_LETTERS)
+    assert (letter.topic, "no longer holds" in letter.error) == ("preferences", True)
+    (kept,) = shop.notes("quiet")
+    shop.remove("quiet", kept)
+    shop.publish(Topic.PREFERENCES, Envelope(letter.payload))  # as `dead-letters retry` does
+    assert shop.texts("quiet") == [text]
 
 
 def test_forgetting_takes_what_a_user_stated_though_they_have_no_event(shop):
