@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from tidemem.schemas.messages import MemoryJob
 from tidemem.schemas.tables import Table, Write
 from tidemem.schemas.upgrades import LINEAGE_TABLE, stored_note
-from tidemem.streams.kafka.changelog import ViewBuilder, live_records
+from tidemem.streams.kafka.changelog import live_records
 from tidemem.streams.kafka.cluster import WORKERS, Cluster
 from tidemem.streams.kafka.codec import Record, decode_key, decode_record, decode_write
 from tidemem.streams.kafka.manifest import (
@@ -29,6 +29,7 @@ from tidemem.streams.kafka.shared.checkpoints import begin_shared_log, has_usabl
 from tidemem.streams.kafka.topics import ensure_topics, upgrade_topics
 from tidemem.streams.stage import Send, Topic
 from tidemem.streams.upgrade import upgrades
+from tidemem.streams.view_builder import ViewBuilder
 
 _PROPOSALS = "proposals"
 _SENT_AT_ONCE = 1000

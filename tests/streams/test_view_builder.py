@@ -11,9 +11,9 @@ from tidemem.operators.pruning.absorb import absorb
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.tables import Table
 from tidemem.state.view import View
-from tidemem.streams.kafka import changelog
-from tidemem.streams.kafka.changelog import ViewBuilder
+from tidemem.streams import view_builder
 from tidemem.streams.relearn import relearn
+from tidemem.streams.view_builder import ViewBuilder
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +24,7 @@ def pipeline():
 
 
 def test_rows_in_any_order_give_the_lists_and_ranker_that_a_whole_view_does(pipeline, monkeypatch):
-    monkeypatch.setattr(changelog, "_ABSORBED_AT_ONCE", 7)
+    monkeypatch.setattr(view_builder, "_ABSORBED_AT_ONCE", 7)
     rows = [row for table in Table for row in pipeline.view.rows(table)]
     whole, builder = View(pipeline.encoder.dimension), ViewBuilder(pipeline.encoder.dimension)
     for row in random.Random(0).sample(rows, len(rows)):
