@@ -13,6 +13,8 @@ from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import Event, Row
 from tidemem.state.owned.events import Events
+from tidemem.state.snapshots.derived import restore_derived
+from tidemem.state.snapshots.frames import FrameReader
 from tidemem.state.snapshots.interning import Interner
 from tidemem.state.view import View
 from tidemem.streams.relearn import whole_moments
@@ -56,14 +58,21 @@ class ViewBuilder:
         else:
             self._view.put(self._interned(row))
 
-    def build(self, settings: Settings) -> View:
-        """Derive the item rows. RAM keeps each user's compact history, and none of their rows."""
+    def build(self, settings: Settings, derived: FrameReader | None = None) -> View:
+        """Derive the item rows, or restore those that were `derived` from just these events.
+
+        RAM keeps each user's compact history, and none of their rows.
+        """
         view, stored = self._view, _StoredEvents(self._events)
         for events in whole_moments(stored.in_time_order(), _ABSORBED_AT_ONCE):
             for event in events:
                 view.put(event)
+            if not derived:
+                absorb(view, settings)
+            view.events, view.unabsorbed = Events(), []
+        if derived and not restore_derived(view, derived):  # another release laid them out
+            view.unabsorbed = view.users.uncount()
             absorb(view, settings)
-            view.events = Events()
         view.events = stored
         return view
 

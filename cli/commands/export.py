@@ -63,7 +63,7 @@ def run(arguments: Namespace) -> None:
 
 
 def _in_folder(folder: Path, progress: Progress) -> _Found:
-    from tidemem.streams.local.database import FILE_NAME, open_database
+    from tidemem.streams.local.database import FILE_NAME, Database, open_database
     from tidemem.streams.local.reopen import reopened
 
     if (folder / FILE_NAME).is_file():
@@ -71,12 +71,12 @@ def _in_folder(folder: Path, progress: Progress) -> _Found:
         with open_database(folder) as database:
             if (manifest := database.manifest()) and database.is_outdated():
                 with database.copy() as copy:  # the earlier release may still be serving from it
-                    view = reopened(copy, manifest, progress)
+                    view = reopened(copy, manifest, progress, Database.streamed_view)
                     return _Found(view, manifest.settings, len(copy.queued()))
             if manifest:
                 with database.transaction():
                     waiting = len(database.queued())
-                    return _Found(database.load_view(manifest), manifest.settings, waiting)
+                    return _Found(database.streamed_view(manifest), manifest.settings, waiting)
     raise InputError(f"{folder} holds no memory of `tidemem serve`; check --data-dir")
 
 

@@ -23,11 +23,13 @@ from tidemem.state.view import View
 from tidemem.streams.cleanup import require_room
 from tidemem.streams.stage import Topic
 from tidemem.streams.topology import STAGE_OF
+from tidemem.streams.view_builder import ViewBuilder
 
 FORMAT_VERSION = 2
 FILE_NAME = "memory.sqlite"
 
 _LAST_ID = 2**63 - 1
+_FRAMES = "SELECT frame FROM derived ORDER BY id"
 _TABLE = "CREATE TABLE {} (id INTEGER PRIMARY KEY AUTOINCREMENT, key BLOB UNIQUE, row BLOB)"
 _SCHEMA = (
     "CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL)",
@@ -186,15 +188,24 @@ class Database:
     def load_view(self, manifest: Manifest) -> View:
         """Return the stored view. Only events newer than the derived state are absorbed anew."""
         view, loaded = View(manifest.dimension), dict.fromkeys(Table, 0)
-        derived_at = self.fact("derived_at", dict[Table, int])
-        if derived_at and self._sql.execute("SELECT id FROM derived LIMIT 1").fetchall():
+        if derived_at := self._derived_at():
             loaded |= derived_at
             _fill(view, (self.rows(table, until=end) for table, end in loaded.items()))
-            with closing(self._sql.execute("SELECT frame FROM derived ORDER BY id")) as frames:
+            with closing(self._sql.execute(_FRAMES)) as frames:
                 restore_derived(view, _Frames(frames))
         _fill(view, (self.rows(table, after=end) for table, end in loaded.items()))
         absorb(view, manifest.settings)
         return view
+
+    def streamed_view(self, manifest: Manifest) -> View:
+        """Return the stored view, with its events read-only and not in RAM."""
+        builder = ViewBuilder(manifest.dimension)
+        for table in Table:
+            for _, row in self.rows(table):
+                builder.put(row)
+        is_current = self._derived_at().get(Table.EVENTS) == self.end(Table.EVENTS)
+        with closing(self._sql.execute(_FRAMES)) as frames:
+            return builder.build(manifest.settings, _Frames(frames) if is_current else None)
 
     def scrub(self) -> bool:
         """Rewrite the file without deleted rows. Return False if a reader still keeps some in it.
@@ -222,6 +233,11 @@ class Database:
         with as_input_error(self._path):
             ((is_busy, _, _),) = self._sql.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         return not is_busy
+
+    def _derived_at(self) -> dict[Table, int]:
+        """Return each table's end when the derived state was saved, or nothing if there is none."""
+        is_saved = self._sql.execute("SELECT id FROM derived LIMIT 1").fetchall()
+        return (is_saved and self.fact("derived_at", dict[Table, int])) or {}
 
     def _version(self) -> int:
         with as_input_error(self._path):

@@ -12,12 +12,13 @@ def reopened(
     database: Database,
     manifest: Manifest,
     progress: Callable[[str, int | None], Callable[[int], None]],
+    load: Callable[[Database, Manifest], View] = Database.load_view,
 ) -> View:
     """Store the manifest and bring the rows up to date, in one transaction. Return their view."""
     with database.transaction():
         database.set_fact("manifest", manifest)
         database.migrate()
-        view = database.load_view(manifest)
+        view = load(database, manifest)
         begin = partial(progress, "Retraining an earlier release's ranker", len(view.events))
         view.apply(writes := upgrades(view, manifest.settings, begin))
         database.store((), (), writes)

@@ -15,6 +15,7 @@ from tidemem.schemas.errors import InputError
 from tidemem.schemas.methods import method_named
 from tidemem.schemas.settings import Budget
 from tidemem.schemas.tables import Table
+from tidemem.state.owned.events import Events
 from tidemem.state.shared.item_rows import Edge
 from tidemem.streams.cleanup import CleanupFailures
 from tidemem.streams.local.database import FILE_NAME, Database, open_database
@@ -67,6 +68,38 @@ def test_events_since_the_last_clean_stop_are_counted_once_after_a_crash(tmp_pat
 
     assert counts(crashed) == counts(live)
     assert sum(counts(crashed).values()) == len(live.events) > 200
+
+
+@pytest.mark.parametrize("source", ["stopped", "running", "stopped by another release"])
+def test_an_export_holds_few_events_at_once_and_keeps_every_row(
+    tmp_path, tidemem, monkeypatch, source
+):
+    def export():
+        def counting(events, row):
+            held.append(len(events))
+            return put(events, row)
+
+        with monkeypatch.context() as patch:
+            patch.setattr("tidemem.streams.view_builder._ABSORBED_AT_ONCE", 7)
+            patch.setattr(Events, "put", counting)
+            assert tidemem("export", "--data-dir", tmp_path / "data", "--out", run)[0] == 0
+
+    held, put, run, log = [], Events.put, tmp_path / "run", tasteful_log()
+    with served(tmp_path / "data") as server:
+        stocked(server, log[100:])
+        before, live = lists(stocked(server, log[:100])), server.node.context.view  # out of order
+        if source == "running":
+            export()
+    if source == "stopped by another release":
+        monkeypatch.setattr("tidemem.state.snapshots.item_rows.LAYOUT", 0)
+    if source != "running":
+        export()
+    assert 0 < max(held) < len(live.events) / 10
+    with served(tmp_path / "restored", run=run) as server:
+        restored = server.node.context.view
+        assert tables_of(restored) == tables_of(live)
+        assert restored.shared.rows.counters["events"].sum() == len(live.events)
+        assert (lists(server) == before) == (source == "stopped")
 
 
 def test_results_reach_the_disk_with_no_later_post(tmp_path):
