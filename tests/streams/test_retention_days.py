@@ -13,24 +13,29 @@ from tidemem.schemas.errors import InputError
 from tidemem.schemas.methods import method_named
 from tidemem.schemas.settings import Settings
 from tidemem.schemas.settings_file import chosen_changes
-from tidemem.schemas.tables import Table
 from tidemem.streams.local.database import open_database
 from tidemem.streams.retention import deletions
 
 USERS = [f"u{n}" for n in range(12)]
+EVERY_REVIEW = "calls_per_event=1"
 
 
 @pytest.fixture(params=["serve", pytest.param("worker", marks=pytest.mark.slow)])
-def runtime(request, tmp_path, monkeypatch):
-    """Return what starts it with a retention of 30 days, and what reads its stored events."""
+def runtime(request, tmp_path, monkeypatch, lm_server, open_lm):
+    """Return what starts it with a retention of 30 days, and what reads its stored tables."""
 
     def in_folder():
         with open_database(tmp_path / "data") as database, database.transaction():
-            return list(database.load_view(database.manifest()).events.rows())
+            return database.load_view(database.manifest())
+
+    def serve(with_model=False):
+        lm, method = open_lm() if with_model else None, method_named("tidemem", (EVERY_REVIEW,))
+        return served(tmp_path / "data", lm=lm, method=method, retention_days=30)
 
     @contextmanager
-    def worker():
-        started = stack.start("--settings", file, "--requests-only", CRAMPED="1").ready()
+    def worker(with_model=False):
+        flags = ("--lm", lm_server.url, "--set", EVERY_REVIEW) * with_model
+        started = stack.start("--settings", file, "--requests-only", *flags, CRAMPED="1").ready()
         yield started
         assert started.stop() == 0
 
@@ -38,10 +43,10 @@ def runtime(request, tmp_path, monkeypatch):
         monkeypatch.setattr("tidemem.streams.retention._LEAST_REST_SECONDS", 0.02)
         monkeypatch.setattr("tidemem.streams.retention._OWNERS_AT_ONCE", 5)
         monkeypatch.setattr("tidemem.streams.stages.observe._MOVED_AT_ONCE", 4)
-        return lambda: served(tmp_path / "data", retention_days=30), in_folder
+        return serve, in_folder
     (file := tmp_path / "settings.toml").write_text("retention_days = 30")
     stack = request.getfixturevalue("stack").create_topics()
-    return worker, lambda: list(stack.runtime.view().events.rows())
+    return worker, stack.runtime.view
 
 
 def test_old_events_leave_and_the_rest_goes_on(runtime):
@@ -72,7 +77,7 @@ def test_old_events_leave_and_the_rest_goes_on(runtime):
         post("/interactions", old)
         post("/preferences", login("guest", "u0", 52))
         assert server.json("/status")["input_warnings"][0]["count"] == len(old)
-    assert [e.timestamp >= START + 50 * DAY for e in stored()] == 24 * [True]
+    assert [e.timestamp >= START + 50 * DAY for e in stored().events.rows()] == 24 * [True]
 
     with start() as server:
         assert (sizes(), notes("u0")) == ((24, 12), {"Into bike", "Avoids yoga"})
@@ -85,25 +90,27 @@ def test_old_events_leave_and_the_rest_goes_on(runtime):
         assert sizes() == (24, 12)
 
 
-def test_what_a_model_wrote_from_expired_reviews_leaves_the_folder(tmp_path, open_lm, monkeypatch):
-    def stored():
-        with open_database(tmp_path / "data") as database, database.transaction():
-            return [row for table in (Table.NOTES, Table.EDITS) for _, row in database.rows(table)]
+def test_what_a_model_wrote_from_expired_reviews_leaves_the_tables(runtime):
+    def post(route, records):
+        server.post(route, records)
+        settle(server)
 
-    monkeypatch.setattr("tidemem.streams.retention._LEAST_REST_SECONDS", 0.02)
-    method = method_named("tidemem", ("calls_per_event=1",))
-    with served(tmp_path / "data", lm=open_lm(), method=method, retention_days=30) as server:
-        server.post("/items", shelf())
-        server.settle()
-        old = [event("idle", "yoga0", 0), event("u0", "yoga1", 0), event("u1", "tea0", 0)]
-        server.post("/interactions", reviewed(row | {"event_id": "old"} for row in old))
-        server.settle()
-        assert len(stored()) == 12  # a fact and a remark from each, with their edits
-        server.post("/interactions", reviewed([event("u1", "tea1", 25)]))
-        server.settle()
-        server.post("/interactions", [event(user, "bike0", 50) for user in USERS])
-        eventually(lambda: "'old'" not in repr(stored()))
-        assert sorted(row.owner for row in stored()) == [*2 * ["item:tea1"], *2 * ["user:u1"]]
+    def written():
+        view = stored()
+        return [*view.memory.rows(), *view.edits.values()]
+
+    start, stored = runtime
+    old = [event("idle", "yoga0", 0), event("u0", "yoga1", 0), event("u1", "tea0", 0)]
+    with start(with_model=True) as server:
+        post("/items", shelf())
+        post("/interactions", reviewed(row | {"event_id": "old"} for row in old))
+        eventually(lambda: len(written()) == 12)  # a fact and a remark from each, with their edits
+        post("/interactions", reviewed([event("u1", "tea1", 25)]))
+        eventually(lambda: len(written()) == 15)
+        post("/interactions", [event(user, "bike0", 50) for user in USERS])
+        eventually(lambda: "'old'" not in repr(written()))
+        assert sorted(row.owner for row in written()) == [*2 * ["item:tea1"], *2 * ["user:u1"]]
+        settle(server)
         (fact,) = (n for n in server.json("/users/u1/profile")["notes"] if n["origin"] == "model")
         assert [item["item_id"] for item in fact["items"]] == ["tea1"]
 
@@ -121,7 +128,7 @@ def test_an_erasure_still_reaches_what_a_model_wrote_from_an_expired_note(tmp_pa
             pipeline.runtime.send(*sent)
         pipeline.runtime.drain()
 
-    method = method_named(name, ("calls_per_event=1",))
+    method = method_named(name, (EVERY_REVIEW,))
     pipeline = Driver(shelf(), lm=scripted(tmp_path, script)[0], method=method)
     view = pipeline.view
     pipeline.send_daily(reviewed([*LOG, event("u0", "tea1", 10)]))
