@@ -69,5 +69,7 @@ class Tools:
 
 def warm_up(context: StageContext) -> None:
     """Build and load what the first batch otherwise would, with queries waiting."""
-    context.view.item_index.nearest(context.view.catalogue.vectors[:1], 1)
+    view = context.view
+    if context.settings.method.memory == "atomic-notes" and len(view.catalogue):
+        view.item_index.nearest(view.catalogue.vectors([0]), 1)  # no other method searches it
     answers([standing_query("", DEFAULT_K)], context)

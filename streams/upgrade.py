@@ -49,7 +49,7 @@ def _by_items(removal: Note, view: View, settings: Settings) -> Note:
         for e in view.events.of_users([owner_id(removal.owner)])
         if (meaning(e.kind, e.rating, low, settings.feedback).effect == Effect.DISLIKE)
         == (removal.stance == Stance.AVOIDS)
-        and calibrated(catalogue.vectors[catalogue.add(e.item_id)]) @ direction >= least
+        and calibrated(catalogue.vector(catalogue.add(e.item_id))) @ direction >= least
     ]
     counts = Counter(name for s in sources for name in catalogue.item(s.item_id).categories[::-1])
 

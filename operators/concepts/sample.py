@@ -50,7 +50,7 @@ def sample_of(shared: Shared) -> Sample:
         index.texts[items],
         index.facets[items],
         dict(index.facet_names),
-        catalogue.vectors[items],
+        catalogue.vectors(items),
         owners.searchsorted(np.arange(len(items) + 1)).astype(np.int32),
         places[rows.neighbors[edges]],
         edge_weights[:, Edge.WEIGHT] + edge_weights[:, Edge.CLOSE] * np.float32(0.5) + lately,

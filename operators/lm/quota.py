@@ -24,7 +24,7 @@ def surprise(event: Event, view: View) -> float:
     item = catalogue.numbers.find(event.item_id)
     if not len(latest) or item is None or not catalogue.described[item]:
         return 0.0 if len(latest) else 1.0
-    return 1 - float((catalogue.vectors[latest] @ catalogue.vectors[item]).max())
+    return 1 - float((catalogue.vectors(latest) @ catalogue.vector(item)).max())
 
 
 def at_random(cause: Reflection, seed: int) -> Reflection:

@@ -31,7 +31,6 @@ _BUCKETS = 2048
 _TEXT_WEIGHT = 0.1
 _SAME_TASTE = 0.2  # likeness beyond this, as of two sizes of one product, says no more
 _NOISE = 0.05
-_CENTERED_ON = 512
 _USUAL_OF = 64  # events
 _TELLING_SHIFT = 0.25
 _SHOWN_NOTES = 3
@@ -57,9 +56,7 @@ def drifts(
             triggers.setdefault(event.user_id, {})[event.timestamp] = event.event_id
     if not triggers:
         return
-    catalogue = view.catalogue
-    sample = catalogue.vectors[: len(catalogue) : len(catalogue) // _CENTERED_ON + 1]
-    center = _Center(sample.sum(axis=0) / max(len(sample), 1), _usual_company(view))
+    center = _Center(view.catalogue.mean_vector(), _usual_company(view))
     queries = [Query("", id_, None, 0, unobserved=tuple(visits[id_])) for id_ in triggers]
     for query, history in zip(
         queries, user_contexts(queries, view, settings).histories, strict=True
@@ -106,8 +103,8 @@ def _alarms(
 def _likeness(items: Ints, own: Ints, view: View, center: _Center) -> Floats:
     """Return how alike the items are: mostly by what else their users had, and a little by text."""
     catalogue, company = view.catalogue, _companies(items, own, view)
-    company = unit(company - center.company) * company.any(axis=1, keepdims=True)
-    texts = unit(catalogue.vectors[items] - center.text) * catalogue.described[items, None]
+    _center(company, center.company)
+    texts = unit(catalogue.vectors(items) - center.text) * catalogue.described[items, None]
     return np.asarray(np.minimum(company @ company.T + _TEXT_WEIGHT * texts @ texts.T, _SAME_TASTE))
 
 
@@ -120,14 +117,14 @@ def _usual_company(view: View) -> Floats:
 def _companies(items: Ints, own: Ints, view: View) -> Floats:
     company = np.zeros((len(items), _BUCKETS), np.float32)
     _company(items, own, view.shared.rows, view.catalogue.hashes.view(np.int64), company)
-    return unit(company)
+    return company
 
 
 @kernel
 def _company(
     items: Ints, own: Ints, rows: ItemRows, hashes: NDArray[np.int64], buckets: Floats
 ) -> None:
-    """Hash the signed roots of the counts in each item's list into buckets.
+    """Hash the signed roots of the counts in each item's list into a unit vector of buckets.
 
     What the user added to them, by having `own`, is left out.
     """
@@ -139,6 +136,30 @@ def _company(
             other = rows.neighbors[edge]
             is_own = is_had and place_in(own, len(own), other) >= 0
             _add(buckets[row], hashes[other], rows.edge_weights[edge, Edge.USERS] - is_own)
+        _make_unit(buckets[row])
+
+
+@kernel
+def _center(companies: Floats, usual: Floats) -> None:
+    for company in companies:
+        is_known = False
+        for bucket in range(_BUCKETS):
+            is_known |= company[bucket] != 0
+            company[bucket] -= usual[bucket]
+        if not is_known:
+            company[:] = 0
+        _make_unit(company)
+
+
+@kernel
+def _make_unit(buckets: Floats) -> None:
+    """Do as `unit` does, in place."""
+    squares = np.float32(0)
+    for bucket in range(_BUCKETS):
+        squares += buckets[bucket] * buckets[bucket]
+    scale = np.float32(2048) / max(np.sqrt(squares), np.float32(1e-12))
+    for bucket in range(_BUCKETS):
+        buckets[bucket] = np.rint(buckets[bucket] * scale) * np.float32(1 / 2048)
 
 
 @kernel

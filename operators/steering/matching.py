@@ -73,7 +73,7 @@ def relative_likeness(others: Ints, own: Ints, vector: Floats, catalogue: Catalo
         return 0
     calibrated = catalogue.calibration().vectors
     theirs, its = (
-        (calibrated(catalogue.vectors[_sample(items, catalogue)]) @ calibrated(vector)).mean()
+        (calibrated(catalogue.vectors(_sample(items, catalogue))) @ calibrated(vector)).mean()
         for items in (others, own)
     )
     return float(theirs / max(its, 1e-3))

@@ -148,7 +148,7 @@ def _most_alike(
 
     def vector(item_id: str) -> Floats:
         number = catalogue.numbers.find(item_id)
-        return blank if number is None else catalogue.vectors[number]
+        return blank if number is None else catalogue.vector(number)
 
     blank, found = np.zeros(catalogue.dimension, np.float32), {}
     waiting, vectors = list(others), np.array(list(map(vector, others)))

@@ -39,7 +39,7 @@ class TasteVectors:
         texts = np.zeros((len(self._items), catalogue.dimension), np.float32)
         described = np.flatnonzero(catalogue.described[: len(catalogue)])
         if len(described):
-            vectors = catalogue.vectors[described]
+            vectors = catalogue.vectors(described)
             texts[described] = unit(vectors - vectors.mean(axis=0))
         return texts
 

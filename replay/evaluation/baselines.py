@@ -44,7 +44,7 @@ def item_knn(cases: Sequence[Case], past: Past) -> list[ItemScores]:
 def recent(cases: Sequence[Case], past: Past) -> list[ItemScores]:
     """Score items by the cosines of their text with the user's last three."""
     catalogue = past.catalogue
-    vectors, described = catalogue.vectors, catalogue.described
+    vectors, described = catalogue.all_vectors(), catalogue.described
     sums = np.zeros((len(cases), catalogue.dimension), np.float32)
     for total, case in zip(sums, cases, strict=True):
         latest, weights = _latest(case)
@@ -55,7 +55,7 @@ def recent(cases: Sequence[Case], past: Past) -> list[ItemScores]:
 def text_cosines(sums: Floats, past: Past) -> Floats:
     """Return every item's weighted sum of cosines, for each weighted sum of text vectors."""
     catalogue = past.catalogue
-    vectors, described = catalogue.vectors[: len(catalogue)], catalogue.described[: len(catalogue)]
+    vectors, described = catalogue.all_vectors(), catalogue.described[: len(catalogue)]
     # Direction times length: on the grid, the product is the same in any batch.
     lengths = np.sqrt(np.square(sums).sum(axis=1, keepdims=True))
     return np.asarray(unit(sums) @ vectors.T * lengths * described)

@@ -47,7 +47,7 @@ def traits_of(target: Target, past: Past) -> Traits:
     described, drift = history[catalogue.described[history]], None
     if len(described) > 1:
         late, early = (
-            unit(catalogue.vectors[half].sum(0)) for half in np.array_split(described, 2)
+            unit(catalogue.vectors(half).sum(0)) for half in np.array_split(described, 2)
         )
         drift = 1 - float(late @ early)
     item = catalogue.numbers.find(target.event.item_id)

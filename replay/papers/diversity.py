@@ -20,6 +20,6 @@ def diversity(lists: Iterable[Sequence[str]], catalogue: Catalogue) -> dict[str,
 def _measure(items: Sequence[str], catalogue: Catalogue) -> tuple[float, float, float]:
     counts = Counter(catalogue.item(item_id).categories[-1:] for item_id in items)
     shares = np.array(list(counts.values())) / len(items)
-    vectors = catalogue.vectors[[catalogue.add(item_id) for item_id in items]]
+    vectors = catalogue.vectors([catalogue.add(item_id) for item_id in items])
     cosines = (vectors @ vectors.T)[np.triu_indices(len(items), 1)]
     return len(counts) / len(items), 1 - float(cosines.mean()), float(shares @ -np.log2(shares))

@@ -74,7 +74,7 @@ class PluggedMemory(Baseline):
                 if note.text:
                     total += note.strength * vectors[note.text]
                 elif known:
-                    described = catalogue.vectors[known] * catalogue.described[known, None]
+                    described = catalogue.vectors(known) * catalogue.described[known, None]
                     total += note.strength * described.mean(axis=0)
                 items += known
                 weights += (note.strength / len(known) for _ in known)

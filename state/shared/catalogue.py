@@ -1,5 +1,6 @@
 """Every known item, from the items table or from an event, as arrays by item number."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from tidemem.state.shared.calibration import SAMPLE, Calibration
 from tidemem.state.shared.directions import Directions
 from tidemem.state.shared.facets import Facets
 from tidemem.state.shared.terms import Terms
-from tidemem.state.vectors import id_vector, unpack
+from tidemem.state.vectors import Floats, id_vector, pack, stack, unpack
 
 MAX_CATEGORIES = 16
 
@@ -40,13 +41,15 @@ class Catalogue:
         self.rows: dict[str, CatalogueItem] = {}
         self.numbers = Numbering()
         self.hashes = np.zeros(0, np.uint64)
-        self.vectors = np.zeros((0, dimension), np.float32)  # the encoder's own
         self.described = np.zeros(0, np.bool_)
         self.withdrawn = np.zeros(0, np.bool_)
         self.listed = np.zeros(0, np.bool_)  # in the items table
         self.prices = np.zeros(0)  # NaN for none
         self.added_at = np.zeros(0)
         self.facets = Facets(self.rows, self.numbers)
+        self._packed: list[bytes] = []  # by item; a row's own bytes, so that they are held once
+        self._unpacked: Floats | None = None
+        self._mean: Floats | None = None
         self._brands = np.zeros(0, np.int32)
         self._categories = np.zeros((0, MAX_CATEGORIES), np.int32)
         self._labels = Numbering()
@@ -90,6 +93,27 @@ class Catalogue:
         row = self.rows.get(item_id)
         return row.item if row else Item(item_id)
 
+    def vectors(self, items: Sequence[int] | NDArray[np.integer]) -> Floats:
+        """Return the encoder's own vector for each item, or one made from its id if it has none."""
+        numbers = items.tolist() if isinstance(items, np.ndarray) else items
+        return stack(map(self._packed.__getitem__, numbers), self.dimension)
+
+    def vector(self, item: int) -> Floats:
+        return unpack(self._packed[item])
+
+    def all_vectors(self) -> Floats:
+        """Return every item's vector. The matrix is large, so it is made only when asked for."""
+        if self._unpacked is None:
+            self._unpacked = self.vectors(range(len(self)))
+        return self._unpacked
+
+    def mean_vector(self) -> Floats:
+        """Return the mean of the vectors of a sample of the items."""
+        if self._mean is None:
+            sample = self.vectors(range(0, len(self), len(self) // SAMPLE + 1))
+            self._mean = sample.sum(axis=0) / max(len(sample), 1)
+        return self._mean
+
     def item_about(self, note_id: str) -> str | None:
         """Return the id of the item that a note describes. None are kept until one is asked for."""
         if len(self._abouts) < len(self.rows):
@@ -100,14 +124,13 @@ class Catalogue:
         number = self.numbers.find(item_id)
         if number is None:
             number = self._append(item_id)
-            self.vectors[number] = id_vector(item_id, self.dimension)
+            self._set_vector(number, pack(id_vector(item_id, self.dimension)))
         return number
 
     def put(self, row: CatalogueItem) -> None:
         item = row.item
         if (number := self.numbers.find(item.item_id)) is None:
             number = self._append(item.item_id)
-        stored = self.rows.get(item.item_id)
         earlier, self.rows[item.item_id] = self.item(item.item_id), row
         if self._unindexed is not None and item.item_id not in self._unindexed:
             self._terms.put(number, earlier, item)
@@ -117,10 +140,7 @@ class Catalogue:
             True,
             np.nan if item.price is None else item.price,
         )
-        if not (stored and stored.vector == row.vector):  # a new price recalibrates nothing
-            bare = None if row.vector else id_vector(item.item_id, self.dimension)
-            self.vectors[number] = unpack(row.vector) if bare is None else bare
-            self._uncalibrated.add(number)
+        self._set_vector(number, row.vector or pack(id_vector(item.item_id, self.dimension)))
         self.described[number] = bool(row.vector)
         self.withdrawn[number] = not item.available
         self._brands[number] = self._label(item.brand) if item.brand else 0
@@ -133,8 +153,8 @@ class Catalogue:
         """Forget an item that only erased events named."""
         number = self.add(item_id)
         self.numbers.release(item_id)
-        self.hashes[number], self.vectors[number], self.withdrawn[number] = 0, 0, True
-        self._uncalibrated.add(number)
+        self.hashes[number], self.withdrawn[number] = 0, True
+        self._set_vector(number, pack(np.zeros(self.dimension, np.float32)))
 
     def calibration(self) -> Calibration:
         self._calibrate()
@@ -158,11 +178,17 @@ class Catalogue:
             described = np.flatnonzero(self.described)
             sample = described[np.argsort(self.hashes[described])[:SAMPLE]]
             self._sampled_up_to = self.hashes.item(sample[-1]) if len(sample) == SAMPLE else 2**64
-            self._calibration = Calibration.of(self.vectors[sample])
+            self._calibration = Calibration.of(self.vectors(sample))
             changed = np.arange(len(self), dtype=np.int32)
         for first in range(0, len(changed), _CALIBRATED_AT_ONCE):
             items = changed[first : first + _CALIBRATED_AT_ONCE]
-            self._texts.put(items, self._calibration.vectors(self.vectors[items]))
+            self._texts.put(items, self._calibration.vectors(self.vectors(items)))
+
+    def _set_vector(self, item: int, packed: bytes) -> None:
+        if packed != self._packed[item]:  # a new price recalibrates nothing
+            self._uncalibrated.add(item)
+            self._unpacked = self._mean = None
+        self._packed[item] = packed
 
     def _label(self, name: str) -> int:
         label = self._labels.add(name.casefold()) + 1
@@ -173,7 +199,6 @@ class Catalogue:
         number = self.numbers.add(item_id)
         if (items := number + 1) > len(self.hashes):
             self.hashes = grown(self.hashes, items)
-            self.vectors = grown(self.vectors, items)
             self.described = grown(self.described, items)
             self.withdrawn = grown(self.withdrawn, items)
             self.listed = grown(self.listed, items)
@@ -183,5 +208,5 @@ class Catalogue:
             self._categories = grown(self._categories, items)
             self._texts = self._texts.with_room_for(items)
         self.hashes[number], self.prices[number] = stable_hash(item_id), np.nan
-        self._uncalibrated.add(number)
+        self._packed.append(b"")
         return number

@@ -167,7 +167,7 @@ class ConceptIndex:
             tastes_first = np.argsort(~is_taste[found], axis=1, kind="stable")
             self._of_item[some] = np.take_along_axis(found * is_taste[found], tastes_first, axis=1)
             if len(learned.text_map):
-                sums = catalogue.vectors[some] @ learned.text_map[:-1] + learned.text_map[-1]
+                sums = catalogue.vectors(some) @ learned.text_map[:-1] + learned.text_map[-1]
                 add_concepts(found, learned.vectors, sums)
                 self._vectors.put(some, unit(sums) * catalogue.described[some, None])
 

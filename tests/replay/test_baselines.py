@@ -44,7 +44,7 @@ def test_scores_follow_the_definitions(past):
         faded[int(e.user_id[1:]), NUMBERS[e.item_id]] += 2 ** ((e.timestamp - NOW) / (90 * DAY))
     assert had.max() > 1  # revisits count for popularity, but not for cosines
     users = (had > 0) / np.sqrt(np.maximum((had > 0).sum(axis=0), 1))
-    vectors = past.catalogue.vectors[: len(ITEMS)]
+    vectors = past.catalogue.vectors(range(len(ITEMS)))
     together, alike = users.T @ users, vectors @ vectors.T
     own = list(dict.fromkeys(NUMBERS[e.item_id] for e in reversed(EVENTS) if e.user_id == "u0"))
     weights = np.array([1, 0.7, 0.49])

@@ -147,7 +147,7 @@ def _by_likeness(
     catalogue = kit.view.catalogue
     cosines = np.zeros(len(atoms), np.float32)
     if (item := catalogue.numbers.find(item_id)) is not None:
-        cosines = stack((a.vector for a in atoms), catalogue.dimension) @ catalogue.vectors[item]
+        cosines = stack((a.vector for a in atoms), catalogue.dimension) @ catalogue.vector(item)
     return [atoms[at] for at in np.argsort(-cosines, kind="stable") if cosines[at] >= least]
 
 
