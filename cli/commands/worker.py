@@ -35,7 +35,7 @@ def add_flags(add: Flags) -> None:
 def run(arguments: Namespace) -> None:
     from tidemem.cli.resources.cluster import connection_of
     from tidemem.cli.resources.node import begin_checking, open_encoder, open_tools, revision_of
-    from tidemem.cli.resources.workers import ReplayTerms, report_spend
+    from tidemem.cli.resources.replay_terms import ReplayTerms, report_spend
     from tidemem.inference.account import Account
     from tidemem.inference.cache import cache_folder
     from tidemem.replay.keywords import open_models

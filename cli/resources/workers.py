@@ -10,23 +10,20 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Self
+from typing import IO
 
 import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
 from tidemem.cli.resources.cluster import connection_of
+from tidemem.cli.resources.replay_terms import ReplayTerms
 from tidemem.inference.account import Account, Usage
 from tidemem.inference.cache import cache_folder
-from tidemem.inference.models import Models
 from tidemem.replay.evaluation.results import summed
 from tidemem.replay.evaluation.systems import Spending
 from tidemem.replay.progress import Progress
 from tidemem.schemas.errors import InputError
-from tidemem.schemas.methods import Scoring
-from tidemem.schemas.settings import DEFAULT_WORKERS, Budget, Settings
-from tidemem.schemas.tables import Event
+from tidemem.schemas.settings import DEFAULT_WORKERS, Settings
 from tidemem.streams.kafka.deployment import begin
 from tidemem.streams.kafka.manifest import require_manifest, write_manifest
 from tidemem.streams.kafka.remote import RemoteRuntime, open_remote
@@ -34,30 +31,8 @@ from tidemem.streams.kafka.topics import ALL, delete_topics, ensure_topics
 from tidemem.streams.kafka.worker.disk import folder_of
 
 _SHOWN_LOG_BYTES = 2000
-_TERMS = "terms.json"
 _PROGRAM = ("-P", "-m", "tidemem.cli", "worker")
 _LM_FLAGS = ("lm", "rank_lm", "lm_concurrency", "lm_timeout", "lm_gpu_share", "lm_context")
-
-
-class ReplayTerms(Struct, frozen=True):
-    """What a replay tells its workers of the language models, by a file in a private folder."""
-
-    budget: Budget
-    users: frozenset[str] | None
-    checked: dict[str, tuple[Scoring, int]]  # by role: how it ranks, and its thinking tokens
-
-    @classmethod
-    def read(cls, folder: Path) -> Self:
-        return msgspec.json.decode((folder / _TERMS).read_bytes(), type=cls)
-
-    def reflects_on(self, event: Event) -> bool:
-        return self.users is None or event.user_id in self.users
-
-    def connect(self, models: Models) -> None:
-        """Connect the models as the replay's check found them, so that no worker checks again."""
-        for role, model in models.by_role().items():
-            model.backend.connect()
-            model.scoring, model.thinking_tokens = self.checked[role]
 
 
 @contextmanager
@@ -119,12 +94,6 @@ def private_deployment(
             runtime.run(write_manifest(cluster, replace(manifest, settings=settings.for_live())))
 
 
-def report_spend(folder: Path, account: Account) -> None:
-    """Leave what this worker spent in the folder of its `ReplayTerms`."""
-    spent = (account.by_purpose, account.calls, account.tokens, account.last_fault)
-    (folder / f"{os.getpid()}.json").write_bytes(msgspec.json.encode(spent))
-
-
 def _add_spend(path: Path, account: Account) -> None:
     spent = msgspec.json.decode(path.read_bytes(), type=tuple[dict[str, Usage], int, int, str])
     by_purpose, calls, tokens, fault = spent
@@ -138,8 +107,7 @@ def _write_terms(folder: Path, spending: Spending) -> None:
     checked = {
         role: (m.scoring, m.thinking_tokens) for role, m in spending.models.by_role().items()
     }
-    terms = ReplayTerms(spending.account.budget, spending.users, checked)
-    (folder / _TERMS).write_bytes(msgspec.json.encode(terms))
+    ReplayTerms(spending.account.budget, spending.users, checked).write(folder)
 
 
 def _lm_flags(arguments: Namespace) -> list[str]:

@@ -18,7 +18,7 @@ from tidemem.schemas.tables import (
     item_owner,
 )
 from tidemem.schemas.text import shorten
-from tidemem.state.shared.concepts import ConceptIndex
+from tidemem.state.shared.concept_index import ConceptIndex
 from tidemem.state.shared.item_rows import PEOPLE_FROM
 from tidemem.state.view import View
 

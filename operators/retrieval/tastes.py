@@ -6,7 +6,7 @@ import numpy as np
 
 from tidemem.schemas.tables import Note, NoteKind, Origin, Stance
 from tidemem.state.arrays import Ints, Records, starts_of
-from tidemem.state.shared.concepts import ConceptIndex
+from tidemem.state.shared.concept_index import ConceptIndex
 from tidemem.state.shared.phrases import key_of
 from tidemem.state.vectors import Steps, in_steps, stack
 from tidemem.state.view import View

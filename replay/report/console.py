@@ -4,7 +4,7 @@ from functools import partial
 from importlib.metadata import version
 
 from tidemem.replay.drift.results import LiveExperiment
-from tidemem.replay.report.page import SHARED_SCRIPTS, assembled
+from tidemem.replay.report.assembly import SHARED_SCRIPTS, assembled
 from tidemem.replay.shop import CAVEAT
 from tidemem.streams.http.site import Console
 

@@ -1,16 +1,13 @@
 """The report as one HTML page: its data, its scripts and Plotly's, with nothing to fetch."""
 
-import base64
-import hashlib
 from collections.abc import Sequence
 from importlib.metadata import version
-from importlib.resources import files
 from pathlib import Path
-from string import Template
 
 import msgspec
 
 from tidemem.replay.evaluation.metrics import METRICS
+from tidemem.replay.report.assembly import SHARED_SCRIPTS, assembled
 from tidemem.replay.report.comparability import mismatches
 from tidemem.replay.report.explorer import explore
 from tidemem.replay.report.paired import compare
@@ -20,19 +17,6 @@ from tidemem.replay.report.sharing import redacted
 from tidemem.replay.shop import CAVEAT
 from tidemem.replay.whole_file import FileKind
 
-# One module, in the order of their dependence.
-SHARED_SCRIPTS = (
-    "elements",
-    "patching",
-    "formats",
-    "choices",
-    "systems",
-    "charts",
-    "pictures",
-    "plots",
-    "drift",
-    "entries",
-)
 _SCRIPTS = (
     *SHARED_SCRIPTS,
     "overview",
@@ -74,25 +58,6 @@ def save_report(
     return comparison.warnings
 
 
-def assembled(
-    kind: str, data: object, scripts: Sequence[str], styles: Sequence[str], *, connects_to: str
-) -> str:
-    """Return one HTML page of these assets, whose policy lets it call only `connects_to`."""
-    # Read as a file: importing Plotly would gain nothing.
-    plotly = (files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8")
-    script = "\n".join(_asset(f"{name}.js") for name in scripts)
-    return Template(_asset("page.html")).substitute(
-        # With no `<`, no text can close the element that holds it.
-        data=msgspec.json.encode(data).decode().replace("<", "\\u003c"),
-        style="\n".join(_asset(f"{name}.css") for name in styles),
-        kind=kind,
-        connects_to=connects_to,
-        plotly=plotly,
-        script=script,
-        allowed_scripts=" ".join(map(_policy_hash, (plotly, script))),
-    )
-
-
 def _shown(run: Run, runs: Sequence[Run]) -> dict[str, object]:
     return {
         **msgspec.structs.asdict(run.results),
@@ -106,11 +71,3 @@ def _shown(run: Run, runs: Sequence[Run]) -> dict[str, object]:
         "seed": str(run.recipe.settings.get("seed")),  # it may be too large for JavaScript
         "versions": run.recipe.versions,
     }
-
-
-def _asset(name: str) -> str:
-    return (files("tidemem.replay.report") / "assets" / name).read_text("utf-8")
-
-
-def _policy_hash(script: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"

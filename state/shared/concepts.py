@@ -1,4 +1,4 @@
-"""What items share: each item's concepts, and what the last round of learning found of them."""
+"""What items share: a round's concepts, and each item's place among them."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -6,13 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tidemem.schemas.tables import CatalogueItem, Concepts, ConceptVerdict
+from tidemem.schemas.tables import Concepts, ConceptVerdict
 from tidemem.state.arrays import Hashes, Ints, grown
 from tidemem.state.kernels import kernel
 from tidemem.state.shared.catalogue import Catalogue
 from tidemem.state.shared.directions import Directions
-from tidemem.state.shared.keywords import Keywords, Words
-from tidemem.state.shared.phrases import KEY_BASE, LONGEST_PHRASE, WORDS, Text, facets_of, words_of
+from tidemem.state.shared.phrases import KEY_BASE, LONGEST_PHRASE, WORDS, Text
 from tidemem.state.shared.postings import Postings
 from tidemem.state.vectors import Floats, unit
 
@@ -21,11 +20,11 @@ CONCEPTS = 48  # for each item, with its facets
 AXES = 64  # of a learned vector
 LINKS = 6  # for each concept
 
-_AT_ONCE = 4096
+PLACED_AT_ONCE = 4096  # items
 
 
 class ConceptArrays(NamedTuple):
-    """`ConceptIndex` as compiled code takes it. Concepts are numbered from 1, and 0 is none."""
+    """A `Placement` as compiled code takes it. Concepts are numbered from 1, and 0 is none."""
 
     of_item: Ints  # only those that are tastes; each row ends in zeros
     items_with: Postings
@@ -58,111 +57,44 @@ class Learned(NamedTuple):
         )
 
 
-class ConceptIndex:
-    """It follows from the items and the last round alone, whatever order those came in.
+class Wording(NamedTuple):
+    """What the items' concepts are found in."""
 
-    An item has its facets at once, and the phrases that the round made concepts. A facet that no
-    round has judged stands in as a taste.
-    """
+    texts: Text  # by item
+    facets: Hashes  # by item, as keys
+    facet_keys: list[int]  # of every facet that an item has had
 
-    def __init__(self, catalogue: Catalogue) -> None:
-        self.row = Concepts()
-        self.texts: Text = np.zeros((0, WORDS), np.uint32)  # by item
-        self.facets = np.zeros((0, FACETS), np.uint64)  # by item, as keys
-        self.facet_names: dict[int, str] = {}  # by key
-        self._catalogue, self._keywords = catalogue, Keywords()
-        self._learned = Learned.of(self.row)
-        self._keys = np.zeros(0, np.uint64)  # the round's, and then other facets'
-        self._numbers: dict[int, int] = {}
+
+class Placement:
+    """Each item's tastes and learned vector, under one round."""
+
+    def __init__(self, row: Concepts) -> None:
+        self.row, self.learned = row, Learned.of(row)
+        self.numbers = numbers_of(self.learned.keys, row.verdicts)  # by key
+        self.keys = np.zeros(0, np.uint64)  # the round's, and then other facets'
+        self.arrays: ConceptArrays | None = None
         self._of_item = np.zeros((0, CONCEPTS), np.int32)
         self._vectors = Directions.empty(AXES)
-        self._arrays: tuple[ConceptArrays, Words] | None = None
-        self._unread: set[int] = set()
 
-    def put(self, row: CatalogueItem, earlier: CatalogueItem | None) -> None:
-        """Take note of an item's new row. A change of price or stock costs nothing."""
-        if not earlier or _wording(earlier) != _wording(row):
-            self._unread.add(self._catalogue.add(row.item.item_id))
-
-    def publish(self, row: Concepts) -> None:
-        """Take up what a round has learned."""
-        self.row, self._learned, self._arrays = row, Learned.of(row), None
-        self._numbers = numbers_of(self._learned.keys, row.verdicts)
-
-    def find(self, key: int) -> int | None:
-        """Return a concept's number in the last `arrays`."""
-        return self._numbers.get(key)
-
-    def key(self, concept: int) -> int:
-        return int(self._keys.item(concept))
-
-    def name(self, concept: int) -> str:
-        """Return a concept's words, as an item writes them."""
-        if concept <= len(self.row.names):
-            return self.row.names[concept - 1]
-        return self.facet_names[int(self._keys[concept])]
-
-    def tastes(self) -> Ints:
-        """Return the concepts that are tastes, and that two items or more have."""
-        return np.flatnonzero(self.arrays()[0].items_with.sizes() > 1).astype(np.int32)
-
-    def links(self, concept: int) -> list[tuple[int, float]]:
-        """Return the concepts that go with this one, and the cosine of each, the nearest first."""
-        learned = self._learned
-        if concept > len(learned.keys):
-            return []
-        found = (learned.links[concept - 1].tolist(), learned.similarities[concept - 1].tolist())
-        return [(link, round(cosine, 3)) for link, cosine in zip(*found, strict=True) if link]
-
-    def arrays(self) -> tuple[ConceptArrays, Words]:
-        """Return the concepts and keywords of the catalogue as it stands."""
-        catalogue, room = self._catalogue, len(self._catalogue.hashes)
-        changed, self._unread = sorted(self._unread), set()
-        if self._arrays and not changed and room <= len(self._of_item):
-            return self._arrays
-        self.texts, self.facets = grown(self.texts, room), grown(self.facets, room)
+    def place(
+        self, items: Ints, wording: Wording, catalogue: Catalogue, order: Ints
+    ) -> ConceptArrays:
+        """Find these items' tastes and vectors, and then index all items in that `order`."""
+        learned, room = self.learned, len(wording.texts)
         self._of_item, self._vectors = grown(self._of_item, room), self._vectors.with_room_for(room)
-        self._read(changed)
-        self._place(np.array(changed if self._arrays else range(len(catalogue)), np.int32))
-        order = np.argsort(catalogue.hashes[: len(catalogue)]).astype(np.int32)
-        count, learned = len(self._keys), slice(1, 1 + len(self._learned.keys))
-        postings = Postings.of(self._of_item, order, count)
-        described = max(np.count_nonzero(catalogue.described), 1)
-        rarities = np.log(described / np.maximum(postings.sizes(), 1)).astype(np.float32)
+        for key in wording.facet_keys:
+            self.numbers.setdefault(key, len(self.numbers) + 1)
+        self.keys = np.array([0, *self.numbers], np.uint64)
+        by_key = np.argsort(self.keys).astype(np.int32)
+        lookup = self.keys[by_key], np.array([0, *self.numbers.values()], np.int32)[by_key]
+        count, judged = len(self.keys), slice(1, 1 + len(learned.keys))
         strengths, links = np.ones(count, np.float32), np.zeros((count, LINKS), np.int32)
-        strengths[learned], links[learned] = self._learned.strengths, self._learned.links
-        self._arrays = (
-            ConceptArrays(
-                self._of_item, postings, self._keys, strengths, rarities, links, self._vectors
-            ),
-            self._keywords.words(order, room),
-        )
-        return self._arrays
-
-    def _read(self, items: Iterable[int]) -> None:
-        for number in items:
-            item = self._catalogue.item(self._catalogue.numbers.ids[number])
-            self.texts[number] = words = words_of(item)
-            self._keywords.put(number, words)
-            facets = list(facets_of(item).items())[:FACETS]
-            self.facets[number] = [key for key, _ in facets] + [0] * (FACETS - len(facets))
-            for key, name in facets:  # of two spellings, the same one stands in any order
-                self.facet_names[key] = min(name, self.facet_names.get(key, name))
-
-    def _place(self, items: Ints) -> None:
-        """Find these items' tastes and vectors."""
-        learned, catalogue = self._learned, self._catalogue
-        for key in self.facet_names:
-            self._numbers.setdefault(key, len(self._numbers) + 1)
-        self._keys = np.array([0, *self._numbers], np.uint64)
-        order = np.argsort(self._keys).astype(np.int32)
-        numbers = np.array([0, *self._numbers.values()], np.int32)[order]
-        is_taste = np.ones(len(self._keys), np.bool_)
-        is_taste[0], is_taste[1 : 1 + len(learned.keys)] = False, learned.strengths > 0
-        for first in range(0, len(items), _AT_ONCE):
-            some = items[first : first + _AT_ONCE]
+        strengths[judged], links[judged] = learned.strengths, learned.links
+        is_taste = (strengths > 0) & (np.arange(count) > 0)
+        for first in range(0, len(items), PLACED_AT_ONCE):
+            some = items[first : first + PLACED_AT_ONCE]
             found = concepts_in(
-                self.texts[some], self.facets[some], self._keys[order], numbers, len(learned.keys)
+                wording.texts[some], wording.facets[some], *lookup, len(learned.keys)
             )
             tastes_first = np.argsort(~is_taste[found], axis=1, kind="stable")
             self._of_item[some] = np.take_along_axis(found * is_taste[found], tastes_first, axis=1)
@@ -170,6 +102,13 @@ class ConceptIndex:
                 sums = catalogue.vectors(some) @ learned.text_map[:-1] + learned.text_map[-1]
                 add_concepts(found, learned.vectors, sums)
                 self._vectors.put(some, unit(sums) * catalogue.described[some, None])
+        postings = Postings.of(self._of_item, order, count)
+        described = max(np.count_nonzero(catalogue.described), 1)
+        rarities = np.log(described / np.maximum(postings.sizes(), 1)).astype(np.float32)
+        self.arrays = ConceptArrays(
+            self._of_item, postings, self.keys, strengths, rarities, links, self._vectors
+        )
+        return self.arrays
 
 
 def numbers_of(keys: Hashes, verdicts: Iterable[ConceptVerdict]) -> dict[int, int]:
@@ -181,11 +120,6 @@ def numbers_of(keys: Hashes, verdicts: Iterable[ConceptVerdict]) -> dict[int, in
             into = merged[into]
         numbers[key] = numbers[into]
     return numbers
-
-
-def _wording(row: CatalogueItem) -> tuple[object, ...]:
-    item = row.item
-    return (item.title, item.description, item.brand, item.categories, item.attributes, row.vector)
 
 
 def concepts_in(texts: Text, facets: Hashes, keys: Hashes, numbers: Ints, phrases: int) -> Ints:

@@ -7,7 +7,8 @@ import numpy as np
 from tidemem.state.arrays import Ints, Records, grown
 from tidemem.state.shared.catalogue import Catalogue, ItemMetadata
 from tidemem.state.shared.clock import new_clock, period_at
-from tidemem.state.shared.concepts import ConceptArrays, ConceptIndex
+from tidemem.state.shared.concept_index import ConceptIndex
+from tidemem.state.shared.concepts import ConceptArrays
 from tidemem.state.shared.item_rows import ItemRows, has_room
 from tidemem.state.shared.keywords import Words
 from tidemem.state.shared.popular import PopularItems, most_popular

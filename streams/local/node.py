@@ -26,6 +26,7 @@ from tidemem.streams.lag import BEFORE_AN_ERASURE, FEEDS_NOTES, Lag
 from tidemem.streams.local.database import Database
 from tidemem.streams.local.journal import Journal
 from tidemem.streams.local.stages import Stages
+from tidemem.streams.placing import place_items
 from tidemem.streams.retention import covering_expired, deletions, sweep
 from tidemem.streams.stage import Send, Topic
 from tidemem.streams.stages.erase import erasure_of, is_done
@@ -61,7 +62,9 @@ class LocalNode:
         """Run until `stop` is set. A failure sets it too."""
         expiring = sweep(self.context, lambda: [0], self._expired, self._delete)
         try:
-            async with running(self._stages.run(), self._scrub(), expiring):
+            async with running(
+                self._stages.run(), self._scrub(), expiring, place_items(self._lock)
+            ):
                 await stop.wait()
         finally:
             stop.set()

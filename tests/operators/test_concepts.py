@@ -1,4 +1,5 @@
 import random
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -46,6 +47,12 @@ def open_shop(lm=None, items=None):
     return pipeline
 
 
+def placed(view):
+    concepts, numbers = view.items().concepts, view.catalogue.numbers
+    order = [numbers.find(item_id) for item_id in sorted(view.catalogue.rows)]
+    return concepts.keys[concepts.of_item[order]].tolist(), concepts.vectors.codes[order].tolist()
+
+
 @pytest.fixture(scope="module")
 def shop():
     return open_shop()
@@ -90,13 +97,32 @@ def test_the_rows_alone_rebuild_the_concepts_in_any_order(shop):
         if at % 7 == 0:
             view.items()
 
-    def described(view):
-        concepts, numbers = view.items().concepts, view.catalogue.numbers
-        order = [numbers.find(item_id) for item_id in sorted(view.catalogue.rows)]
-        return concepts.keys[concepts.of_item[order]], concepts.vectors.codes[order]
+    assert placed(view) == placed(shop.view)
 
-    for ours, theirs in zip(described(view), described(shop.view), strict=True):
-        assert np.array_equal(ours, theirs)
+
+def test_a_large_catalogue_is_ranked_by_the_round_before_until_it_has_been_placed(monkeypatch):
+    monkeypatch.setattr("tidemem.state.shared.concept_index.PLACED_AT_ONCE", 10)
+    late, prompt = Driver(catalogue()), Driver(catalogue())
+    index, row = late.view.shared.concepts, open_shop().view.shared.concepts.row
+    index.may_fall_behind = True
+    before = late.view.items().concepts
+    late.view.put(row)
+    assert index.row is row
+    assert late.view.items().concepts is before
+    changes = ({"item_id": "new", "title": "tent peg"}, {"item_id": "emu oil0", "title": "gift"})
+
+    @contextmanager
+    def with_changes():
+        yield
+        late.publish(Topic.ITEMS, *changes)
+        late.view.items()
+
+    index.catch_up(with_changes)
+    prompt.view.put(row)
+    prompt.publish(Topic.ITEMS, *changes)
+    assert not index.is_behind
+    assert late.view.items().concepts.of_item.any()
+    assert placed(late.view) == placed(prompt.view)
 
 
 def test_a_round_is_repeatable_names_no_user_and_is_not_due_again(shop):

@@ -8,6 +8,7 @@ from collections import Counter
 import msgspec
 import pytest
 from builders import DAY, FEATURES, START, Driver, event, login, shelf, tables_of, tasteful_log
+from live import eventually
 from msgspec.structs import replace
 from served import ServedRuntime, served
 
@@ -132,6 +133,18 @@ def test_concepts_are_learned_and_shared_as_events_come(pipeline):
     assert pipeline.texts("ann") == ["Into tea"]
     pipeline.publish(Topic.ITEMS, *shelf(["tent", "yoga"], each=12)[11::12])
     assert pipeline.ask("ann", candidates=["yoga11", "tent11"]).items[0].item_id == "tent11"
+
+
+def test_a_live_runtime_places_a_large_catalogue_beside_its_stages(tmp_path, monkeypatch):
+    monkeypatch.setattr("tidemem.state.shared.concept_index.PLACED_AT_ONCE", 4)
+    with served(tmp_path / "data") as server:
+        pipeline = Driver(shelf(), lambda worker: ServedRuntime(server))
+        pipeline.send(*tasteful_log(users=42))
+        concepts = live_view(pipeline).shared.concepts
+        assert concepts.may_fall_behind
+        assert concepts.row.vectors
+        eventually(lambda: not concepts.is_behind)
+        assert concepts.arrays()[0].vectors.codes.any()
 
 
 def test_concepts_are_learned_from_nothing_once_a_user_is_forgotten(pipeline):

@@ -52,6 +52,7 @@ from tidemem.streams.kafka.worker.transactions import require_transactions
 from tidemem.streams.kafka.worker.upkeep import Upkeep
 from tidemem.streams.lag import Lag
 from tidemem.streams.loop import PartitionsRevokedError
+from tidemem.streams.placing import place_items
 from tidemem.streams.retention import covering_expired, sweep
 from tidemem.streams.stage import Send, Topic
 from tidemem.streams.stages.erase import erasure_of
@@ -244,6 +245,7 @@ class KafkaNode:
             self._cluster.retrying(self._cleanup.clear_caches),
             self._cluster.retrying(partial(self._cleanup.rewrite_tables, self._owned)),
             sweep(self.context, self._served, self._expired, self._delete),
+            place_items(shared_log.lock),
             watch_topics(self._cluster),
             app.start(),
         ):
