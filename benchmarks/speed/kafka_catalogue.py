@@ -9,6 +9,7 @@ given a list for each of 2,000 more events.
 import argparse
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -30,6 +31,7 @@ def measure(items=ITEMS) -> list[dict]:
     for _ in range(items // BATCH):
         run(pipeline, Topic.INTERACTIONS, enveloped(shop.events(shop.choices(BATCH))))
     rewording = reworded_in(pipeline, shop.items()[0])
+    placing = placed_in(pipeline.view())
     later = list(map(parse_interaction, shop.events(shop.choices(LATER_EVENTS))))
     with local_broker() as broker, Deployment(*broker) as deployment:
         deployment.warm_start(pipeline.view(), Settings())
@@ -49,6 +51,7 @@ def measure(items=ITEMS) -> list[dict]:
             resident <= MOST_BYTES,
         ),
         row("Its start, on an empty disk", f"{starting:.0f} s", "", ""),
+        row("Placing every item under a new round, beside the stages", f"{placing:.1f} s", "", ""),
         row(
             "Indexing anew after a batch that changes an item's text", f"{rewording:.2f} s", "", ""
         ),
@@ -61,6 +64,13 @@ def reworded_in(pipeline, item):
     began = time.process_time()
     run(pipeline, Topic.ITEMS, enveloped([item | {"title": f"{item['title']}, improved"}]))
     pipeline.view().items()
+    return time.process_time() - began
+
+
+def placed_in(view):
+    """Return the CPU seconds that taking up a round takes."""
+    began = time.process_time()
+    view.shared.concepts.catch_up(nullcontext)
     return time.process_time() - began
 
 
