@@ -14,12 +14,15 @@ from tidemem.state.arrays import Ints, Record
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc"}, "_nrt": False}
 _COMPILED_FROM = re.compile(rb"@kernel|np\.dtype\(|IntEnum")
+_NUMBERS = re.compile(rb"^[A-Z][A-Z_, ]* = [^\"\n]*\d.*", re.MULTILINE)  # which a kernel may import
 
 
 def _checksum(package: Path) -> int:
-    """Return a checksum of the files that define kernels, or the layouts that kernels read."""
-    files = (file for name in ("operators", "state") for file in (package / name).rglob("*.py"))
-    return zlib.crc32(b"".join(filter(_COMPILED_FROM.search, map(Path.read_bytes, sorted(files)))))
+    """Return a checksum of the files that define kernels or layouts, and of others' numbers."""
+    folders = (package / name for name in ("schemas", "state", "operators"))
+    texts = map(Path.read_bytes, sorted(file for own in folders for file in own.rglob("*.py")))
+    read = (t if _COMPILED_FROM.search(t) else b"".join(_NUMBERS.findall(t)) for t in texts)
+    return zlib.crc32(b"".join(read))
 
 
 _CHECKSUM = _checksum(Path(__file__).parents[1])

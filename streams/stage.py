@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from tidemem.inference.cache import for_user_text
 from tidemem.inference.encoder import Encoder
@@ -120,6 +120,8 @@ class Stage:
     record: Any  # a type, or a union of types
     run: Callable[[Sequence[Any], StageContext], Effects]
     tables: tuple[Table, ...] = ()  # those that it writes
+    # What its records' keys are. A worker loads such a user first, and an erasure waits for them.
+    keyed_by: Literal["user", "owner"] | None = None
     # The rest shape a live runtime's batches.
     batch: int = 1000  # the most records; other stages wait for the view meanwhile
     overlap: int = 1  # batches under way at once; more keep a model busy, if no table is written

@@ -38,7 +38,13 @@ TOPOLOGY = (
     # -> interactions-by-user, dead-letters
     Stage(Topic.INTERACTIONS, Envelope, validate_interactions),
     # -> queries, examples, concept-rounds, drift, reflections; itself, with a guest's events
-    Stage(Topic.INTERACTIONS_BY_USER, Interaction | Handover, observe, (Table.EVENTS,)),
+    Stage(
+        Topic.INTERACTIONS_BY_USER,
+        Interaction | Handover,
+        observe,
+        (Table.EVENTS,),
+        keyed_by="user",
+    ),
     # -> queries, dead-letters
     Stage(Topic.REQUESTS, Envelope, validate_requests, batch=128),
     # -> said, dead-letters
@@ -46,20 +52,26 @@ TOPOLOGY = (
     # -> memory-jobs, queries, dead-letters
     Stage(Topic.SAID, Said, understand, batch=16, slow=True),
     # -> recommendations, reranks; said, to read an instruction
-    Stage(Topic.QUERIES, Query, serve, batch=64),
+    Stage(Topic.QUERIES, Query, serve, keyed_by="user", batch=64),
     # -> recommendations; queries, when stale
-    Stage(Topic.RERANKS, Rerank, rerank, batch=32, slow=True),
+    Stage(Topic.RERANKS, Rerank, rerank, keyed_by="user", batch=32, slow=True),
     Stage(Topic.EXAMPLES, Examples, train, (Table.WEIGHTS,), batch=256, lingers=True),
     Stage(Topic.ROUNDS, Round, learn_concepts, (Table.CONCEPTS,), slow=True),
     # -> dead-letters; for a merge, itself and interactions-by-user
     Stage(
-        Topic.MEMORY_JOBS, MemoryJob, remember, (Table.NOTES, Table.EDITS, Table.MERGES), batch=128
+        Topic.MEMORY_JOBS,
+        MemoryJob,
+        remember,
+        (Table.NOTES, Table.EDITS, Table.MERGES),
+        keyed_by="owner",
+        batch=128,
     ),
     # -> memory-jobs, with the edits that it proposes; reflections, for those worth a call
     Stage(
         Topic.REFLECTIONS,
         Reflection,
         reflect,
+        keyed_by="user",
         batch=128,
         overlap=4,
         lingers=True,

@@ -49,7 +49,7 @@ class Column(IntEnum):
     CO_LISTS = auto()  # how many of the lists have it
     PRUNED_ITEMS = auto()
     OWN = auto()  # its weight, if it is one of those items
-    # The item's own counters, with a column for each of `HEAT_PERIODS`.
+    # The item's own counters, with a column for each of `DECAY_PERIODS`.
     EVENTS_1 = auto()
     EVENTS_3 = auto()
     EVENTS_10 = auto()
@@ -118,6 +118,13 @@ class Column(IntEnum):
     OWN_ITEMS_SIZE = auto()
     OWN_ITEMS_ACTIVITY = auto()
 
+
+# Kernels fill each of these runs by offset, so no column may be put inside one.
+assert Column.EVENTS_120 == Column.EVENTS_1 + 4
+assert Column.TWO_HOPS_SLOW == Column.TWO_HOPS + 2
+assert Column.VIA_DISLIKED_SLOW == Column.VIA_DISLIKED + 2
+assert Column.CONCEPTS_NEXT == Column.NOTES + 4
+assert Column.WRITTEN_AGAINST == Column.WRITTEN + 1
 
 _CO, _TEXT, _TREND, _REPEAT = Cause.CO_OCCURRENCE, Cause.TEXT, Cause.TREND, Cause.REPEAT
 _NOTES = Cause.NOTES

@@ -3,9 +3,13 @@
 from tidemem.schemas.hashing import stable_hash
 from tidemem.schemas.tables import ERASER, Key, Table, is_user, owner_id
 from tidemem.streams.stage import Topic
+from tidemem.streams.topology import TOPOLOGY
 
-_BY_OWNER = (Table.NOTES, Table.EDITS, Table.MERGES, Topic.MEMORY_JOBS, Topic.AMENDMENTS)
-_BY_USER = (Topic.INTERACTIONS_BY_USER, Topic.QUERIES, Topic.RERANKS, Topic.REFLECTIONS)
+_BY_USER = {stage.source for stage in TOPOLOGY if stage.keyed_by == "user"}
+_BY_OWNER = {
+    *(stage.source for stage in TOPOLOGY if stage.keyed_by == "owner"),
+    *(Topic.AMENDMENTS, Table.NOTES, Table.EDITS, Table.MERGES),
+}
 
 
 def partition_of_id(id_: str, partitions: int) -> int:

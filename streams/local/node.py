@@ -32,12 +32,16 @@ from tidemem.streams.stage import Send, Topic
 from tidemem.streams.stages.erase import erasure_of, is_done
 from tidemem.streams.tasks import running
 from tidemem.streams.tools import Tools
+from tidemem.streams.topology import TOPOLOGY
 from tidemem.streams.view_lock import StaleGenerationError, ViewLock
 
 _MOST_WAITING = 100_000  # records that need no language model
 _CHANGES_AT_ONCE = 1000
 _SCRUB_RETRY_SECONDS = 5.0
-_AFTER_AN_ERASURE = (Topic.MEMORY_JOBS, Topic.ERASURES, Topic.QUERIES, Topic.RERANKS)
+_AFTER_AN_ERASURE = (
+    *(stage.source for stage in TOPOLOGY if stage.keyed_by and not stage.sift),
+    *(Topic.ERASURES, Topic.QUERIES, Topic.RERANKS),  # the way of the notice to subscribers
+)
 
 _T = TypeVar("_T")
 

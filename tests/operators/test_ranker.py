@@ -3,13 +3,15 @@ import pytest
 from builders import DAY, FEATURES, START, Driver, event, shelf, tasteful_log
 from msgspec.structs import replace
 
+from tidemem.operators.likeness import Blends
 from tidemem.operators.ranking import columns, scoring
 from tidemem.operators.ranking.examples import examples_of
-from tidemem.operators.ranking.features import features
+from tidemem.operators.ranking.features import _measure_cheap, _measure_rest, _rooms, features
 from tidemem.operators.ranking.learn import learn, ranker
 from tidemem.operators.ranking.network import Network
 from tidemem.operators.ranking.pool import top_k
 from tidemem.operators.ranking.rank import rank
+from tidemem.operators.retrieval.candidates import retrieve
 from tidemem.schemas.hashing import stable_hash
 from tidemem.schemas.messages import FEATURE_STEPS, Example, Query
 from tidemem.schemas.methods import PARTS, Method
@@ -29,6 +31,22 @@ def features_by_item(pipeline, user, parts=PARTS):
         ids[item]: dict(zip(FEATURES, row, strict=True))
         for item, row in zip(found.lists.items, found.features, strict=True)
     }
+
+
+def test_each_step_measures_only_its_own_columns():
+    pipeline = Driver(shelf())
+    pipeline.send_daily(tasteful_log())
+    found = rank([Query("r", "u0", None, 20)], pipeline.view, pipeline.settings, {})
+    known = (found.lists, found.shared, found.reads, *_rooms())
+    retrieved = retrieve(found.contexts, found.shared, found.reads)
+    cheap, costly = np.empty((2, len(found.lists.items), columns.COLUMNS), np.float32)
+    _measure_cheap(cheap, found.contexts, *known)
+    _measure_rest(costly, found.contexts, retrieved, *known, Blends.of(pipeline.encoder.dimension))
+
+    def filled(rows):  # a measure of nothing is left as 1, of which the logarithm is taken
+        return np.flatnonzero((rows != 1).any(axis=0))
+
+    assert filled(cheap).max() < columns.CHEAP_COLUMNS <= filled(costly).min()
 
 
 def examples_from(lists):
