@@ -7,6 +7,7 @@ given a list for each of 2,000 more events.
 """
 
 import argparse
+import gc
 import sys
 import time
 from contextlib import nullcontext
@@ -36,6 +37,7 @@ def measure(items=ITEMS) -> list[dict]:
     with local_broker() as broker, Deployment(*broker) as deployment:
         deployment.warm_start(pipeline.view(), Settings())
         del pipeline, shop
+        gc.collect()
         began = time.monotonic()
         (worker,) = deployment.start_workers(1)
         starting = time.monotonic() - began
