@@ -18,7 +18,7 @@ import msgspec
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.consumer.fetcher import PartitionRecords
-from aiokafka.errors import KafkaError, KafkaTimeoutError, KafkaUnavailableError
+from aiokafka.errors import KafkaError, KafkaTimeoutError, KafkaUnavailableError, UnknownError
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 
@@ -52,7 +52,8 @@ def is_retriable(error: Exception) -> bool:
     """Return whether waiting can cure the error. It cannot cure a file's, or a certificate's."""
     if isinstance(error, OSError):
         return not (error.filename or isinstance(error, ssl.SSLCertVerificationError))
-    outage = isinstance(error, KafkaTimeoutError | KafkaUnavailableError)
+    # A broker that has woken from a hang answers "unknown" until it has a session with ZooKeeper.
+    outage = isinstance(error, KafkaTimeoutError | KafkaUnavailableError | UnknownError)
     return outage or getattr(error, "retriable", False)
 
 

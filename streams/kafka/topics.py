@@ -20,7 +20,7 @@ from aiokafka.errors import (
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import DEFAULT_PARTITIONS
 from tidemem.streams.kafka.cluster import Cluster, with_retries
-from tidemem.streams.kafka.connection import ignoring_outages
+from tidemem.streams.kafka.connection import ignoring_outages, is_retriable
 from tidemem.streams.stage import INPUTS, OUTPUTS, Topic
 
 CHANGELOG = "changelog"
@@ -238,8 +238,8 @@ async def topic_settings(
         (response,) = await cluster.admin.describe_configs(resources)
         settings = {}
         for code, message, _, name, entries in response.resources:
-            if code and for_code(code).retriable:  # this broker has yet to hear of a new topic
-                raise for_code(code)(name)
+            if code and is_retriable(error := for_code(code)(message or name)):
+                raise error  # this broker has yet to hear of a new topic, or has just woken
             if code:
                 cause = message or for_code(code).__name__
                 raise InputError(f"cannot read the settings of the topic {name}: {cause}")

@@ -4,7 +4,7 @@ import signal
 from types import SimpleNamespace
 
 import pytest
-from aiokafka.errors import NotControllerError, UnknownTopicOrPartitionError
+from aiokafka.errors import NotControllerError, UnknownError, UnknownTopicOrPartitionError
 from broker import OF_THREE, Broker, free_port
 from builders import shelf, tasteful_log
 from live import Stack, eventually
@@ -54,8 +54,9 @@ def test_on_three_brokers_a_record_has_two_copies_and_a_hung_broker_is_left_behi
         stack.verify()
 
 
-def test_a_first_start_asks_again_of_a_broker_that_has_yet_to_hear_of_the_topics(
-    stack, monkeypatch
+@pytest.mark.parametrize("error", [UnknownTopicOrPartitionError, UnknownError])
+def test_a_broker_that_has_yet_to_hear_of_the_topics_or_has_just_woken_is_asked_again(
+    stack, monkeypatch, error
 ):
     admin, behind = stack.cluster.admin, [True, True]
     describe = admin.describe_configs
@@ -63,7 +64,7 @@ def test_a_first_start_asks_again_of_a_broker_that_has_yet_to_hear_of_the_topics
     async def from_a_slow_broker(resources):
         (response,) = await describe(resources)
         if resources[0].name.startswith(stack.prefix) and behind and behind.pop():
-            response.resources[0] = (UnknownTopicOrPartitionError.errno, *response.resources[0][1:])
+            response.resources[0] = (error.errno, *response.resources[0][1:])
         return [response]
 
     monkeypatch.setattr(admin, "describe_configs", from_a_slow_broker)
