@@ -269,11 +269,12 @@ class Stack:
             if worker.process.poll() is None:
                 user = self.sent[0]["user_id"]
                 memory = worker.ready().json(f"/users/{quote(user)}/memory")
-                noted = sum(
-                    n["events"] for n in memory["notes"] if n["kind"] in ("interest", "other")
-                )
-                own = sum(row[0] == user for row in sent)
-                assert memory["events"] == noted == own, (memory["events"], noted, own)
+                own, noted = Counter(item for id_, item, _ in sent if id_ == user), set()
+                for note in (n for n in memory["notes"] if n["kind"] in ("interest", "other")):
+                    items = {source["item_id"] for source in note["sources"]}
+                    assert note["events"] == sum(own[item] for item in items), note
+                    noted |= items  # an item with two of the user's tastes lies under both
+                assert (memory["events"], noted) == (own.total(), own.keys())
                 sizes = {
                     kind: worker.metric("view_rows", kind=kind) for kind in ("events", "users")
                 }
