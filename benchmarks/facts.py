@@ -20,7 +20,7 @@ import numpy as np
 from tidemem.inference.account import Account
 from tidemem.inference.cache import CachedEncoder, cache_folder
 from tidemem.inference.encoder import SentenceEncoder
-from tidemem.inference.models import Limits, open_model
+from tidemem.inference.models import ModelLimits, open_model
 from tidemem.replay.evaluation.metrics import Resampled, gains
 from tidemem.replay.evaluation.protocols import EVENT_ORDER
 from tidemem.replay.readers.dataset import open_dataset
@@ -129,7 +129,7 @@ def prepare():
     given = parser.parse_args()
     method = method_named("tidemem", ("calls_per_event=1", *given.set))
     settings = Settings(method=method, recommend_after_events=False)
-    model = open_model(given.lm, "TIDEMEM_LM_API_KEY", cache_folder(), Limits(128, 7200))
+    model = open_model(given.lm, "TIDEMEM_LM_API_KEY", cache_folder(), ModelLimits(128, 7200))
     encoder = CachedEncoder(SentenceEncoder(settings.encoder), cache_folder())
     worker = StageContext(View(1), settings, encoder, memory_lm=model.charged_to(Account()))
     return worker, *load(given.log, given.users)

@@ -20,7 +20,7 @@ import numpy as np
 from tidemem.inference.account import Account
 from tidemem.inference.cache import CachedEncoder, cache_folder
 from tidemem.inference.encoder import SentenceEncoder
-from tidemem.inference.models import Limits, Model, Models, open_model
+from tidemem.inference.models import Model, ModelLimits, Models, open_model
 from tidemem.operators.lm.known_answers import check_models
 from tidemem.replay.evaluation.metrics import Resampled, gains
 from tidemem.replay.evaluation.options import Candidates, Options
@@ -48,7 +48,8 @@ def checked(*names):
     """The model that writes, and then any other that ranks."""
     keys = ("TIDEMEM_LM_API_KEY", "TIDEMEM_RANK_LM_API_KEY")
     models = [
-        open_model(n, key, cache_folder(), Limits()) for n, key in zip(names, keys, strict=False)
+        open_model(n, key, cache_folder(), ModelLimits())
+        for n, key in zip(names, keys, strict=False)
     ]
     verdict = check_models(Models(*models), [method_named("steam")], SETTINGS, Account())
     print(*verdict.remarks, sep="\n", file=sys.stderr)

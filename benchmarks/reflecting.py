@@ -15,7 +15,7 @@ from generated import BATCH, INGESTING, run
 from tidemem.inference.account import Account, Usage
 from tidemem.inference.cache import CachedEncoder, cache_folder
 from tidemem.inference.encoder import SentenceEncoder
-from tidemem.inference.models import Limits, Model, open_model
+from tidemem.inference.models import Model, ModelLimits, open_model
 from tidemem.operators.lm.prompting.evidence import title_of
 from tidemem.operators.lm.quota import surprise
 from tidemem.replay.evaluation.protocols import EVENT_ORDER
@@ -76,7 +76,7 @@ def reflector(url, concurrency, events):
             batch = records[first : first + BATCH]
             run(runtime, topic, [Envelope(msgspec.json.encode(record)) for record in batch])
     with tempfile.TemporaryDirectory() as name:
-        model = open_model(url, "TIDEMEM_LM_API_KEY", Path(name), Limits(concurrency))
+        model = open_model(url, "TIDEMEM_LM_API_KEY", Path(name), ModelLimits(concurrency))
         context = replace(context, instruction_encoder=CachedEncoder(encoder, Path(name)))
         yield Reflector(context, model, _distinct(log, items))
 

@@ -62,7 +62,7 @@ class Models:
 
 
 @dataclass(frozen=True, slots=True)
-class Limits:
+class ModelLimits:
     concurrency: int = 16  # of a server
     timeout: float = 300.0
     gpu_share: float | None = None  # of vLLM in this process
@@ -73,7 +73,7 @@ def is_url(where: str) -> bool:
     return where.lower().startswith(("http://", "https://"))
 
 
-def open_model(where: str, key_variable: str, cache: Path, limits: Limits) -> Model:
+def open_model(where: str, key_variable: str, cache: Path, limits: ModelLimits) -> Model:
     """Open a server's URL, `vllm:MODEL`, or a model that transformers runs.
 
     No server is contacted. A backend's libraries take seconds to import, so only its own are.

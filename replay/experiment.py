@@ -21,14 +21,14 @@ from tidemem.replay.papers.estimate import CostEstimate, estimate
 from tidemem.replay.papers.instructions import read_instructions
 from tidemem.replay.progress import Progress, silent
 from tidemem.replay.readers.dataset import Dataset, open_dataset
-from tidemem.replay.readers.reading import Reading
+from tidemem.replay.readers.reading import ReadOptions
 from tidemem.replay.run import Deploy, Replay, replay
 from tidemem.replay.runs.checkpoints import Checkpoints
 from tidemem.replay.runs.run_folder import check_destination
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.prompts import load_prompts
 from tidemem.schemas.settings import DEFAULT_ENCODER, Settings
-from tidemem.schemas.settings_file import Changes, changes_from, chosen_changes
+from tidemem.schemas.settings_file import SettingsChanges, changes_from, chosen_changes
 
 Warn = Callable[..., None]  # it takes any number of messages
 
@@ -48,7 +48,7 @@ class Setup(Struct, frozen=True):
     resume: bool = False
     save_stream: Path | None = None
 
-    def changes(self) -> Changes:
+    def changes(self) -> SettingsChanges:
         if isinstance(self.settings, Mapping):
             changes = changes_from(self.settings)
         else:
@@ -59,7 +59,7 @@ class Setup(Struct, frozen=True):
 
 
 _WORKED_OUT = {"changes", "rankers", "feedback"}
-KEYWORDS = frozenset(names_of(Reading, Options, ModelChoice, Setup)) - _WORKED_OUT
+KEYWORDS = frozenset(names_of(ReadOptions, Options, ModelChoice, Setup)) - _WORKED_OUT
 
 
 def _unheard(*_: str) -> None:
@@ -72,7 +72,7 @@ class Experiment:
 
     log: Sequence[Path]
     items: Sequence[Path]
-    reading: Reading
+    reading: ReadOptions
     options: Options
     settings: Settings
     models: ModelChoice
@@ -112,7 +112,7 @@ class Experiment:
         if plugins.writer and not options.methods():
             raise InputError("a writer writes tidemem's notes; add tidemem to systems")
         base = Settings(setup.seed, setup.encoder, prompts=load_prompts(setup.prompts))
-        reading, models = record_of(Reading, keywords), record_of(ModelChoice, keywords)
+        reading, models = record_of(ReadOptions, keywords), record_of(ModelChoice, keywords)
         return cls(log, items, reading, options, changes.applied_to(base), models, setup, plugins)
 
     def estimate(

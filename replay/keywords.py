@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from tidemem.inference.models import Limits, Model, Models, open_model
+from tidemem.inference.models import Model, ModelLimits, Models, open_model
 from tidemem.replay.drift.scenarios import load_scenario
 from tidemem.replay.evaluation.options import Candidates, parse_budget
 from tidemem.replay.readers import reading
@@ -71,8 +71,8 @@ class ModelChoice(Struct, frozen=True):
     rank_lm: str | None = None
     judge: str | None = None
     lm_scoring: Scoring | None = None
-    lm_concurrency: Annotated[int, Meta(ge=1, le=1024)] = Limits().concurrency
-    lm_timeout: Annotated[float, Meta(gt=0)] = Limits().timeout
+    lm_concurrency: Annotated[int, Meta(ge=1, le=1024)] = ModelLimits().concurrency
+    lm_timeout: Annotated[float, Meta(gt=0)] = ModelLimits().timeout
     lm_gpu_share: Annotated[float, Meta(gt=0, le=1)] | None = None
     lm_context: Annotated[int, Meta(ge=256)] | None = None
 
@@ -81,7 +81,9 @@ class ModelChoice(Struct, frozen=True):
         if self.rank_lm and not self.lm:
             raise InputError("--rank-lm needs --lm too; give both the same value to use one model")
         opened: dict[str, Model] = {}
-        limits = Limits(self.lm_concurrency, self.lm_timeout, self.lm_gpu_share, self.lm_context)
+        limits = ModelLimits(
+            self.lm_concurrency, self.lm_timeout, self.lm_gpu_share, self.lm_context
+        )
 
         def model(role: str) -> Model | None:
             if (where := getattr(self, role)) and where not in opened:

@@ -20,14 +20,14 @@ from tidemem.schemas.names import NO_TEXT
 
 Scalar = str | bool | int | float
 Attribute = Scalar | tuple[Scalar, ...]
-Lose = Callable[[str, RecordError], None]  # is told of a field that a record is kept without
+OnLostField = Callable[[str, RecordError], None]  # is told of a field that a record is kept without
 
 LIMIT = f"an item may have {ATTRIBUTES} attributes, of {ATTRIBUTE_BYTES // 1024} KiB in all"
 
 _WORD_GAP = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 
-def parse_attributes(given: object, lose: Lose) -> dict[str, Attribute | None]:
+def parse_attributes(given: object, lose: OnLostField) -> dict[str, Attribute | None]:
     """Parse an object of attributes, in which None stands for one that has no value.
 
     Nested objects are flattened, as in `Ambience.casual`. What is bad or past a limit is left out.

@@ -65,7 +65,7 @@ class Query(Struct, frozen=True):
         return self.now is None and bool(self.unobserved)
 
 
-class Said(Struct, frozen=True):
+class Utterance(Struct, frozen=True):
     """A stated preference, or a query whose instruction is to be read."""
 
     user_id: str

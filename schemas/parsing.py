@@ -11,7 +11,7 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-from tidemem.schemas.attributes import Lose, parse_attributes
+from tidemem.schemas.attributes import OnLostField, parse_attributes
 from tidemem.schemas.dates import date_readings, parse_date
 from tidemem.schemas.errors import NoIdError, RecordError
 from tidemem.schemas.hashing import stable_id
@@ -50,11 +50,11 @@ _AND = re.compile(r"&|\band\b")
 _NO_NUMBER = {"na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n", "-"}
 
 
-def unheeded(field: str, error: RecordError) -> None:
-    """Ignore a lost field. This is the `Lose` of a caller that reports none."""
+def ignore_lost_field(field: str, error: RecordError) -> None:
+    """Ignore a lost field. This is the `OnLostField` of a caller that reports none."""
 
 
-def parse_interaction(fields: Fields, lose: Lose = unheeded) -> Interaction:
+def parse_interaction(fields: Fields, lose: OnLostField = ignore_lost_field) -> Interaction:
     user_id = parse_real_id(fields.get("user_id"), "user_id")
     item_id = parse_real_id(fields.get("item_id"), "item_id")
     timestamp = parse_time(fields.get("timestamp"), "timestamp")
@@ -129,7 +129,7 @@ def parse_kind(value: object) -> str | None:
     return KIND_BY_NAME.get(fold(kind)) or sys.intern(re.sub(r"[\s-]+", "_", kind.casefold()))
 
 
-def parse_item(fields: Fields, lose: Lose = unheeded) -> Item:
+def parse_item(fields: Fields, lose: OnLostField = ignore_lost_field) -> Item:
     """Parse an item. A bad price or attribute costs only itself, unless the record is partial."""
     item_id = parse_real_id(fields.get("item_id"), "item_id")
     if parse_flag(fields.get("deleted"), "deleted"):

@@ -12,7 +12,7 @@ from msgspec import Struct
 from tidemem.schemas.errors import InputError
 
 
-class Worked(Struct, frozen=True, forbid_unknown_fields=True):
+class WorkedExample(Struct, frozen=True, forbid_unknown_fields=True):
     """A worked example in a prompt, and the reply that it should get."""
 
     example: str
@@ -26,11 +26,11 @@ class Template(Struct, frozen=True, forbid_unknown_fields=True):
     example: str = ""
     reply: str = ""
     cue: str = ""  # follows the data
-    more: tuple[Worked, ...] = ()
+    more: tuple[WorkedExample, ...] = ()
 
     @property
-    def worked(self) -> tuple[Worked, ...]:
-        first = [Worked(self.example, self.reply)] if self.example else []
+    def worked(self) -> tuple[WorkedExample, ...]:
+        first = [WorkedExample(self.example, self.reply)] if self.example else []
         return (*first, *self.more)
 
 

@@ -12,18 +12,18 @@ from tidemem.schemas.errors import InputError
 
 BUILT_IN = ("generic", "books", "goodreads", "movietv", "yelp")
 
-Feature = Literal[
+PruningFeature = Literal[
     "edge_weight", "recency_days", "co_interactions", "metadata_overlap", "memory_similarity"
 ]
 Finite = Annotated[float, Meta(ge=-1e9, le=1e9)]
-Condition = tuple[Feature, Literal["<", "<=", ">", ">="], Finite]
-Term = Finite | dict[Feature | Literal["constant"], Finite]
+Threshold = tuple[PruningFeature, Literal["<", "<=", ">", ">="], Finite]
+Term = Finite | dict[PruningFeature | Literal["constant"], Finite]
 
 
 class Rule(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """Where every condition holds: score = score * multiply * exp(-decay * age) + add."""
 
-    when: tuple[Condition, ...] = ()
+    when: tuple[Threshold, ...] = ()
     only: Literal["items", "users"] | None = None
     multiply: Term | None = None
     decay_per_day: Annotated[float, Meta(ge=0, le=1e9)] | None = None

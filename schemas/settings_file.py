@@ -38,7 +38,7 @@ _LEAST = {
 _S = TypeVar("_S", bound=Struct)
 
 
-class Changes(Struct, frozen=True, forbid_unknown_fields=True):
+class SettingsChanges(Struct, frozen=True, forbid_unknown_fields=True):
     preset: str | None = None
     rules: str | None = None
     method: dict[str, Any] = {}
@@ -72,8 +72,8 @@ class Changes(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class SettingsFile(NamedTuple):
-    common: Changes
-    named: dict[str, Changes]  # each with the common changes too
+    common: SettingsChanges
+    named: dict[str, SettingsChanges]  # each with the common changes too
 
 
 def read_settings_file(file: Path) -> SettingsFile:
@@ -88,7 +88,7 @@ def read_settings_file(file: Path) -> SettingsFile:
     named = {
         name: table
         for name, table in tables.items()
-        if isinstance(table, dict) and name not in Changes.__struct_fields__
+        if isinstance(table, dict) and name not in SettingsChanges.__struct_fields__
     }
     top = {key: value for key, value in tables.items() if key not in named}
     with _blaming(str(file)):
@@ -101,21 +101,21 @@ def read_settings_file(file: Path) -> SettingsFile:
     return found
 
 
-def chosen_changes(where: str | None) -> Changes:
+def chosen_changes(where: str | None) -> SettingsChanges:
     """Return the changes in `FILE`, or those of one variant for `FILE#NAME`."""
     if where is None:
-        return Changes()
+        return SettingsChanges()
     path, hash_, name = where.rpartition("#")
     if not hash_ or Path(where).exists():
         path, name = where, ""
     common, named = read_settings_file(Path(path))
-    if name in named or (not name and common != Changes()):
+    if name in named or (not name and common != SettingsChanges()):
         return named.get(name, common)
     lacks = f"has no [{name}]" if name else "has only named settings"
     raise InputError(f"{path} {lacks}; add #NAME to choose from: {', '.join(named) or 'none'}")
 
 
-def changes_from(table: Mapping[str, Any]) -> Changes:
+def changes_from(table: Mapping[str, Any]) -> SettingsChanges:
     """Return the changes of a table that is laid out as the file's top level is."""
     with _blaming("settings"):
         return _checked(table, Path())
@@ -141,8 +141,8 @@ def _blaming(place: str) -> Iterator[None]:
         ) from None
 
 
-def _checked(table: Mapping[str, Any], file: Path) -> Changes:
-    changes = msgspec.convert(table, Changes)
+def _checked(table: Mapping[str, Any], file: Path) -> SettingsChanges:
+    changes = msgspec.convert(table, SettingsChanges)
     if changes.rules is not None and changes.rules not in BUILT_IN:
         changes = replace(changes, rules=str(file.parent / changes.rules))
     method = method_named(changes.preset or "tidemem")

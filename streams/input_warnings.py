@@ -25,7 +25,7 @@ class Problem(StrEnum):
     EXPIRED = "expired"
 
 
-class Finding(NamedTuple):
+class RecordWarning(NamedTuple):
     """One problem with one record."""
 
     problem: Problem
@@ -33,16 +33,16 @@ class Finding(NamedTuple):
     message: str
 
 
-OLDER_EVENT = Finding(
+OLDER_EVENT = RecordWarning(
     Problem.OLDER_VERSION,
     "event_id",
     "An event was dropped, since a later one of its user has the same event_id. "
     "Give each event an id of its own, unless it corrects another.",
 )
-EXPIRED_EVENT = Finding(
+EXPIRED_EVENT = RecordWarning(
     Problem.EXPIRED, "timestamp", "An event was dropped, since it is older than retention_days."
 )
-OLDER_ITEM = Finding(
+OLDER_ITEM = RecordWarning(
     Problem.OLDER_VERSION,
     "updated_at",
     "An item's record changed nothing, since records with a later updated_at have set its fields.",
@@ -65,7 +65,7 @@ class InputWarnings:
         self._warnings: dict[tuple[str, Problem, str], InputWarning] = {}
         self._names: Counter[tuple[str, Problem]] = Counter()
 
-    def add(self, topic: str, finding: Finding) -> None:
+    def add(self, topic: str, finding: RecordWarning) -> None:
         """Count a finding, and log it the first time."""
         problem, name, message = finding
         key = (str(topic), problem, name[:_NAME_CHARACTERS].encode(errors="replace").decode())

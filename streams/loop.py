@@ -32,7 +32,7 @@ class Batch(Protocol):
     async def run(self, lane: Lane) -> None:
         """Call `run_stages` with the view locked, once the view has all that was committed."""
 
-    async def must_be_sifted(self) -> bool:
+    async def predates_erasure(self) -> bool:
         """Return whether its records were queued before an erasure, and so must be filtered."""
 
     async def commit(self) -> None:
@@ -111,8 +111,8 @@ async def _run(batch: Batch, lane: Lane, context: StageContext) -> None:
             if not context.settings.answer_without_lm:  # a replay stops
                 raise
         stage = lane.stages[-1]
-        if stage.sift and await batch.must_be_sifted():
-            lane = Lane((replace(stage, run=stage.sift),))
+        if stage.drop_forgotten and await batch.predates_erasure():
+            lane = Lane((replace(stage, run=stage.drop_forgotten),))
         else:
             await asyncio.sleep(_LM_RETRY_SECONDS)
 

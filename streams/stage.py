@@ -131,7 +131,7 @@ class Stage:
     # While this holds it takes no batch, since it could only requeue its records.
     is_paused: Callable[[StageContext], bool] = lambda context: False
     # Run in its place on what an erasure finds waiting for a model that is down.
-    sift: Callable[[Sequence[Any], StageContext], Effects] | None = None
+    drop_forgotten: Callable[[Sequence[Any], StageContext], Effects] | None = None
     # The writers whose keys it takes over during an erasure. Their batches in hand finish first.
     relieves: tuple[Topic, ...] = ()
 

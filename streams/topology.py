@@ -10,7 +10,7 @@ from tidemem.schemas.messages import (
     Reflection,
     Rerank,
     Round,
-    Said,
+    Utterance,
 )
 from tidemem.schemas.tables import Table
 from tidemem.schemas.wire import Interaction, Item
@@ -19,7 +19,12 @@ from tidemem.streams.stages.catalogue import catalogue
 from tidemem.streams.stages.concepts import learn_concepts
 from tidemem.streams.stages.erase import erase
 from tidemem.streams.stages.observe import observe
-from tidemem.streams.stages.reflect import awaits_erasure, reflect, rerank, sift_reflections
+from tidemem.streams.stages.reflect import (
+    awaits_erasure,
+    drop_forgotten_reflections,
+    reflect,
+    rerank,
+)
 from tidemem.streams.stages.remember import remember
 from tidemem.streams.stages.serve import serve, train
 from tidemem.streams.stages.understand import understand
@@ -50,7 +55,7 @@ TOPOLOGY = (
     # -> said, dead-letters
     Stage(Topic.PREFERENCES, Envelope, validate_preferences),
     # -> memory-jobs, queries, dead-letters
-    Stage(Topic.SAID, Said, understand, batch=16, slow=True),
+    Stage(Topic.SAID, Utterance, understand, batch=16, slow=True),
     # -> recommendations, reranks; said, to read an instruction
     Stage(Topic.QUERIES, Query, serve, keyed_by="user", batch=64),
     # -> recommendations; queries, when stale
@@ -78,7 +83,7 @@ TOPOLOGY = (
         after=Topic.MEMORY_JOBS,
         slow=True,
         is_paused=awaits_erasure,
-        sift=sift_reflections,
+        drop_forgotten=drop_forgotten_reflections,
     ),
     # -> erasures, until each is done; queries, to tell subscribers; concept-rounds
     Stage(

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tidemem.replay.readers.dataset import open_dataset
-from tidemem.replay.readers.reading import Reading
+from tidemem.replay.readers.reading import ReadOptions
 from tidemem.schemas.parsing import parse_interaction
 
 HEADER = ("user_id", "item_id", "timestamp", "rating")
@@ -94,7 +94,7 @@ def read(log, items=None, **reading):
     """The events come in the files' order."""
     with TemporaryDirectory() as name:
         paths = save(Path(name, "log"), log), items and save(Path(name, "items"), items)
-        with open_dataset(*paths, reading=Reading(**reading)) as dataset:
+        with open_dataset(*paths, reading=ReadOptions(**reading)) as dataset:
             rows = dataset.interactions("SELECT *, 0 AS label FROM events", "position")
             events = [event for event, _ in rows]
     rejects = [(line, cause) for _, line, cause in dataset.log_report.first_rejects]

@@ -10,7 +10,7 @@ from live import Stack
 from scripted_lm import ScriptedServer
 
 from tidemem.cli.main import main
-from tidemem.inference.models import Limits, open_model
+from tidemem.inference.models import ModelLimits, open_model
 
 pytest_plugins = ["pytester", "skip_policy"]
 
@@ -69,7 +69,9 @@ def open_lm(lm_server, tmp_path):
     """Open the scripted server's model, with a reply cache that lasts for the test."""
 
     def open_lm(suffix="", url=None, **limits):
-        return open_model((url or lm_server.url) + suffix, "LM_KEY", tmp_path, Limits(**limits))
+        return open_model(
+            (url or lm_server.url) + suffix, "LM_KEY", tmp_path, ModelLimits(**limits)
+        )
 
     return open_lm
 

@@ -11,7 +11,7 @@ from builders import DAY, START
 
 from tidemem.replay.drift.measure import measure
 from tidemem.replay.drift.planting import Subject, UserChange
-from tidemem.replay.drift.scenarios import Scenario
+from tidemem.replay.drift.scenarios import DriftScenario
 from tidemem.replay.evaluation.evaluate import Outcome
 from tidemem.replay.evaluation.metrics import summarize
 from tidemem.schemas.tables import Event
@@ -63,6 +63,6 @@ def measured_drift(times_of, is_hit):
     }
     events = [Event(u, str(t), "x", t, None, 0) for u, s in subjects.items() for t in s.times]
     ranks = [1 if is_hit(subjects[e.user_id].pair, e.timestamp) else None for e in events]
-    planting = UserChange(Scenario("abrupt"), 0.0, subjects, frozenset(), 0, OneAxis())
+    planting = UserChange(DriftScenario("abrupt"), 0.0, subjects, frozenset(), 0, OneAxis())
     drift = measure(planting, Outcome({"tidemem": ranks}, events), {"tidemem": {}}, None)
     return json.loads(msgspec.json.encode(drift))

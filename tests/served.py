@@ -20,7 +20,7 @@ from tidemem.schemas.tables import Table
 from tidemem.state.view import View
 from tidemem.streams.http.server import bind, url_of
 from tidemem.streams.http.site import serving_node
-from tidemem.streams.local.database import Manifest
+from tidemem.streams.local.database import FolderManifest
 from tidemem.streams.local.journal import Journal, own_database
 from tidemem.streams.local.node import LocalNode
 from tidemem.streams.local.reopen import reopened
@@ -92,7 +92,7 @@ def settle(*servers):
 @contextmanager
 def served(folder, token="", lm=None, run=None, **settings):
     settings = Settings(**{"encoder": "words", "recommend_after_events": False} | settings)
-    manifest, encoder = Manifest(WordEncoder.dimension, settings), WordEncoder()
+    manifest, encoder = FolderManifest(WordEncoder.dimension, settings), WordEncoder()
     account = Account(charges_cached=False, is_live=True)
     tools = Tools(encoder, encoder, Models(lm), account, folder.parent)
     started, ended = Future(), Future()

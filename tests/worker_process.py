@@ -138,7 +138,7 @@ def run(words):
     serve.learn = stalling(serve.learn)
     if seconds := os.environ.get("AN_HOUR"):
         upkeep._TRIM_SECONDS = erasure_cleanup._REST_SECONDS = float(seconds)
-        batches._SIFT_AGAIN_SECONDS = 4 * float(seconds)
+        batches._REFILTER_SECONDS = 4 * float(seconds)
     if seconds := os.environ.get("SILENCE"):
         circuit_breaker._SILENT_SECONDS = float(seconds)
     if os.environ.get("CRAMPED"):

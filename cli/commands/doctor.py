@@ -72,14 +72,16 @@ def _probe_lm(where: str, *, has_cuda: bool) -> Finding:
     from tidemem.inference.account import Account
     from tidemem.inference.cache import cache_folder
     from tidemem.inference.lm import LmUnavailableError
-    from tidemem.inference.models import Limits, Models, is_url, open_model
+    from tidemem.inference.models import ModelLimits, Models, is_url, open_model
     from tidemem.inference.probe import probe_local_lm
 
     if not is_url(where):
         return probe_local_lm(where, has_cuda=has_cuda)
     from tidemem.operators.lm.known_answers import check_models
 
-    model = open_model(where, "TIDEMEM_LM_API_KEY", cache_folder(), Limits(timeout=_CALL_SECONDS))
+    model = open_model(
+        where, "TIDEMEM_LM_API_KEY", cache_folder(), ModelLimits(timeout=_CALL_SECONDS)
+    )
     check_models(Models(model), [method_named("tidemem")], Settings(), Account())
     found = f"{model.backend.name} at {model.backend.source} writes notes"
     try:

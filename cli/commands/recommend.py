@@ -17,7 +17,7 @@ from tidemem.schemas.scenarios import Base
 from tidemem.schemas.wire import Understood
 
 if TYPE_CHECKING:
-    from tidemem.cli.resources.memory import Memory
+    from tidemem.cli.resources.memory import OpenedMemory
 
 _USERS_AT_ONCE = 2048
 
@@ -93,7 +93,7 @@ def _for_one(arguments: Namespace) -> None:
 
 
 def _ranker(
-    arguments: Namespace, memory: "Memory"
+    arguments: Namespace, memory: "OpenedMemory"
 ) -> Callable[[Sequence[str]], list[Recommendation]]:
     """Return a function from user ids to the lists that the flags ask for."""
     from tidemem.inference.encoder import SentenceEncoder

@@ -13,7 +13,7 @@ from tidemem.inference.account import Usage
 from tidemem.replay.evaluation.metrics import HEADLINE, Scores
 from tidemem.replay.evaluation.results import Results, summed
 from tidemem.replay.papers.estimate import CostEstimate
-from tidemem.replay.papers.published import Published, differences
+from tidemem.replay.papers.published import PublishedFigures, differences
 from tidemem.replay.report.paired import Comparison
 from tidemem.schemas.text import shorten
 
@@ -134,7 +134,7 @@ def slices_report(results: Results, *, in_full: bool) -> Iterator[RenderableType
 
 
 def paper_report(
-    paper: Published, ours: Results, methods: Sequence[str]
+    paper: PublishedFigures, ours: Results, methods: Sequence[str]
 ) -> Iterator[RenderableType]:
     table = new_table(("method", "data", *map(str.upper, paper.metrics)), ())
     for name in methods if ours.scored else ():

@@ -20,7 +20,7 @@ from tidemem.schemas.settings import DEFAULT_ENCODER, Budget, Settings
 from tidemem.schemas.settings_file import check_revision
 from tidemem.schemas.tables import Table
 from tidemem.state.view import View
-from tidemem.streams.local.database import Database, Manifest
+from tidemem.streams.local.database import Database, FolderManifest
 from tidemem.streams.local.journal import FolderLedger, Journal, own_database
 from tidemem.streams.local.node import LocalNode
 from tidemem.streams.local.reopen import reopened
@@ -89,5 +89,5 @@ def _memory(
         encoder = open_encoder(cache_folder(), arguments.encoder or DEFAULT_ENCODER)
         settings = revise(Settings(encoder=encoder.name, encoder_prompts=encoder.prompts))
         view = View(encoder.dimension)
-    database.begin(Manifest(view.catalogue.dimension, settings, origin), view)
+    database.begin(FolderManifest(view.catalogue.dimension, settings, origin), view)
     return view, settings

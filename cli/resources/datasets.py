@@ -8,7 +8,7 @@ from tidemem.cli.display.terminal import warn
 from tidemem.replay.keywords import record_of
 from tidemem.replay.progress import Progress
 from tidemem.replay.readers.dataset import Dataset, open_dataset
-from tidemem.replay.readers.reading import Reading
+from tidemem.replay.readers.reading import ReadOptions
 
 
 @contextmanager
@@ -17,7 +17,7 @@ def dataset_of(arguments: Namespace, progress: Progress) -> Iterator[Dataset]:
     with open_dataset(
         arguments.log,
         arguments.items,
-        reading=record_of(Reading, vars(arguments)),
+        reading=record_of(ReadOptions, vars(arguments)),
         only_logged_items=getattr(arguments, "only_logged_items", False),
         progress=progress,
     ) as dataset:

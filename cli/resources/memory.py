@@ -16,14 +16,14 @@ from tidemem.streams.kafka.one_user import read_user
 
 
 @dataclass(frozen=True, slots=True)
-class Memory:
+class OpenedMemory:
     name: str
     view: View
     settings: Settings
     writer: str
 
 
-def memory_of(arguments: Namespace, only_user: str | None = None) -> Memory:
+def memory_of(arguments: Namespace, only_user: str | None = None) -> OpenedMemory:
     """Open the memory that the flags name. With `only_user`, load only what their lists read."""
     if arguments.kafka is not None:
         return _live(arguments, only_user)
@@ -32,11 +32,11 @@ def memory_of(arguments: Namespace, only_user: str | None = None) -> Memory:
             saved = open_memory(arguments.run, progress=progress)
         else:
             saved = open_for_user(arguments.run, only_user, progress)
-    return Memory(str(arguments.run), saved.view, saved.settings, saved.summary.writer)
+    return OpenedMemory(str(arguments.run), saved.view, saved.settings, saved.summary.writer)
 
 
-def _live(arguments: Namespace, only_user: str | None) -> Memory:
-    async def read(cluster: Cluster) -> Memory:
+def _live(arguments: Namespace, only_user: str | None) -> OpenedMemory:
+    async def read(cluster: Cluster) -> OpenedMemory:
         manifest = await require_manifest(cluster)
         with progress_bar() as progress:
             advance = progress("Reading the changelog", None)
@@ -44,6 +44,6 @@ def _live(arguments: Namespace, only_user: str | None) -> Memory:
                 view = await read_view(cluster, manifest, advance)
             else:
                 view = await read_user(cluster, manifest, only_user, advance)
-        return Memory("the live memory", view, manifest.settings, writers_of(view))
+        return OpenedMemory("the live memory", view, manifest.settings, writers_of(view))
 
     return with_cluster(arguments, read)

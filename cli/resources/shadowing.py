@@ -24,8 +24,8 @@ from tidemem.inference.cache import CachedEncoder, cache_folder
 from tidemem.inference.encoder import SentenceEncoder
 from tidemem.operators.lm.known_answers import check_models
 from tidemem.replay.drift.results import LiveExperiment
-from tidemem.replay.drift.scenarios import Scenario
-from tidemem.replay.evaluation.live.feed import Feed, Source
+from tidemem.replay.drift.scenarios import DriftScenario
+from tidemem.replay.evaluation.live.feed import Feed, RecordSource
 from tidemem.replay.evaluation.live.harness import live_harness, systems_named
 from tidemem.replay.evaluation.live.results import ShadowNode, ShadowResults, save_shadow
 from tidemem.replay.evaluation.live.served_source import ServedSource
@@ -50,7 +50,7 @@ _SUMMARY_SHARE = 0.1  # of the time, at most, goes to bootstrapping the window
 _T = TypeVar("_T")
 
 
-def run_shadow(arguments: Namespace, scenario: Scenario | None = None) -> None:
+def run_shadow(arguments: Namespace, scenario: DriftScenario | None = None) -> None:
     """Score systems on a stream. With a scenario, it is planted in their copy of the stream."""
     if (arguments.kafka is None) == (arguments.url is None):
         raise InputError("name the stream with either --kafka HOST:PORT, or --url for `serve`")
@@ -66,7 +66,7 @@ def run_shadow(arguments: Namespace, scenario: Scenario | None = None) -> None:
         asyncio.run(_shadow(arguments, scenario))
 
 
-async def _shadow(arguments: Namespace, scenario: Scenario | None) -> None:
+async def _shadow(arguments: Namespace, scenario: DriftScenario | None) -> None:
     token, terminal = load_config(arguments.config).http_token, console_for(stderr=True)
     saved = open_rows(arguments.warm_start) if arguments.warm_start else None
     base = _base_settings(arguments, saved)
@@ -153,7 +153,7 @@ def _open_shadow(
     arguments: Namespace,
     systems: dict[str, Settings | None],
     base: Settings,
-    scenario: Scenario | None,
+    scenario: DriftScenario | None,
 ) -> Shadow:
     encoder = CachedEncoder(SentenceEncoder(base.encoder, base.encoder_prompts), cache_folder())
     models = open_models(vars(arguments), cache_folder())
@@ -171,12 +171,12 @@ def _open_shadow(
     )
 
 
-async def _open_source(arguments: Namespace, token: str, stack: AsyncExitStack) -> Source:
+async def _open_source(arguments: Namespace, token: str, stack: AsyncExitStack) -> RecordSource:
     """Open the stream that the flags name. Its first round is what it holds now."""
     log, handler = logging.getLogger("tidemem"), _Warnings()
     log.addHandler(handler)
     stack.callback(log.removeHandler, handler)
-    source: Source
+    source: RecordSource
     if arguments.url is not None:
         source = ServedSource(await stack.enter_async_context(open_client(arguments.url, token)))
     else:

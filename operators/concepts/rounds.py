@@ -5,12 +5,18 @@ import numpy as np
 from tidemem.operators.concepts.links import links_among
 from tidemem.operators.concepts.sample import Sample
 from tidemem.operators.concepts.tastes import strengths_of
-from tidemem.operators.concepts.vectors import Model, train, untrained_map
+from tidemem.operators.concepts.vectors import Parameters, train, untrained_map
 from tidemem.operators.concepts.vocabulary import Vocabulary, name_of, vocabulary_of
 from tidemem.schemas.hashing import stable_hash
 from tidemem.schemas.tables import Concepts
 from tidemem.state.arrays import Hashes
-from tidemem.state.shared.concepts import AXES, Learned, add_concepts, concepts_in, numbers_of
+from tidemem.state.shared.concepts import (
+    AXES,
+    LearnedConcepts,
+    add_concepts,
+    concept_numbers,
+    concepts_in,
+)
 from tidemem.state.shared.shared import Shared
 from tidemem.state.vectors import Floats, unit
 
@@ -39,7 +45,7 @@ def learn_round(last: Concepts, sample: Sample, seed: int) -> Concepts:
     """Return what is known after one more round. It reads nothing but its arguments."""
     (events, items), vocabulary = sample.counts, vocabulary_of(sample)
     random, count = np.random.default_rng(stable_hash(seed, events, items)), len(vocabulary.keys)
-    numbers = np.fromiter(numbers_of(vocabulary.keys, last.verdicts).values(), np.int32)
+    numbers = np.fromiter(concept_numbers(vocabulary.keys, last.verdicts).values(), np.int32)
     of_item = concepts_in(sample.texts, sample.facets, vocabulary.keys, numbers, count)
 
     model = _resumed(last, vocabulary.keys, sample.embeddings.shape[1], random)
@@ -82,12 +88,16 @@ def _names(
     return tuple(names)
 
 
-def _resumed(last: Concepts, keys: Hashes, dimension: int, random: np.random.Generator) -> Model:
+def _resumed(
+    last: Concepts, keys: Hashes, dimension: int, random: np.random.Generator
+) -> Parameters:
     """Return the last round's parameters for these concepts. A new one begins at zero."""
     vectors, squares = np.zeros((len(keys), AXES), np.float32), np.zeros(len(keys), np.float32)
     if not last.text_map:
-        return Model(vectors, untrained_map(dimension, random), squares, np.zeros(dimension, "f4"))
-    learned, earlier = Learned.of(last), np.frombuffer(last.squares, "<f4")
+        return Parameters(
+            vectors, untrained_map(dimension, random), squares, np.zeros(dimension, "f4")
+        )
+    learned, earlier = LearnedConcepts.of(last), np.frombuffer(last.squares, "<f4")
     _, here, there = np.intersect1d(keys, learned.keys, assume_unique=True, return_indices=True)
     vectors[here], squares[here] = learned.vectors[there], earlier[there]
-    return Model(vectors, learned.text_map.copy(), squares, earlier[-dimension:].copy())
+    return Parameters(vectors, learned.text_map.copy(), squares, earlier[-dimension:].copy())

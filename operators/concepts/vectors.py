@@ -22,7 +22,7 @@ _BUSY_POWER = 0.5  # an item is drawn by this power of its pairs' weight
 _SQUARES_KEPT = 0.6  # from one round to the next, so that learning never stops
 
 
-class Model(NamedTuple):
+class Parameters(NamedTuple):
     """The parameters, and Adagrad's sum of squared gradients for each row of them."""
 
     vectors: Floats
@@ -37,7 +37,7 @@ def untrained_map(dimension: int, random: np.random.Generator) -> Floats:
 
 
 def train(
-    model: Model, of_item: Ints, sample: Sample, pairs: int, random: np.random.Generator
+    model: Parameters, of_item: Ints, sample: Sample, pairs: int, random: np.random.Generator
 ) -> None:
     """Take steps on so many pairs, each against the other items of its step."""
     mean = sample.embeddings.mean(axis=0)

@@ -33,7 +33,7 @@ def retract(updates: Records, shared: Shared) -> None:
     shared.rows = rows  # the popular items are found anew
 
 
-def sign_out(users: list[int], shared: Shared) -> None:
+def drop_visitors(users: list[int], shared: Shared) -> None:
     """Remove the users, by key, from every item's latest."""
     rows = shared.rows
     shared.clock["users"][np.isin(shared.clock["users"], users)] = NOBODY

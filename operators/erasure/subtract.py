@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tidemem.operators.erasure.expiry import drop_mentions
-from tidemem.operators.erasure.retract import retract, sign_out, unlist
+from tidemem.operators.erasure.retract import drop_visitors, retract, unlist
 from tidemem.operators.pruning.absorb import deleted_by
 from tidemem.operators.pruning.item_updates import updates_of
 from tidemem.schemas.settings import Settings
@@ -34,7 +34,7 @@ def drop_traces(marker: Forgotten, view: View) -> None:
     """Once the user's events are retracted, drop their id and the items that only they named."""
     users, rows = view.users, view.shared.rows
     named = {key: id_ for key, id_ in users.names.items() if user_hash(id_) == marker.user_hash}
-    sign_out(list(named), view.shared)
+    drop_visitors(list(named), view.shared)
     drop_mentions(named.values(), view, -np.inf)
     for key, user_id in named.items():
         if user_id not in view.events.user_ids():  # later events are a new user's

@@ -12,7 +12,7 @@ from tidemem.operators.notes.shared_notes import find_note, notes_of_item
 from tidemem.operators.pruning.rules import FEATURES
 from tidemem.operators.ranking.columns import Cause
 from tidemem.operators.ranking.rank import rank, standing_query
-from tidemem.schemas.rules import Feature
+from tidemem.schemas.rules import PruningFeature
 from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import (
     EXTRACTIVE,
@@ -78,7 +78,7 @@ class ExplainedNeighbor(Struct, frozen=True):
     id: str
     title: str | None
     score: float
-    features: dict[Feature, float]
+    features: dict[PruningFeature, float]
 
 
 class ExplainedItem(Struct, frozen=True):

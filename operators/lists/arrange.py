@@ -34,7 +34,7 @@ class Choices(NamedTuple):
     group_starts: Ints
 
 
-class Limits(NamedTuple):
+class Constraints(NamedTuple):
     caps: Ints  # by group, for each page
     page_size: int
     page_start: int  # a place at which a page begins
@@ -43,7 +43,7 @@ class Limits(NamedTuple):
     leading: int  # rows, the best of which show how alike the candidates usually are
 
 
-def arrange(places: Ints, choices: Choices, limits: Limits, metadata: ItemMetadata) -> None:
+def arrange(places: Ints, choices: Choices, limits: Constraints, metadata: ItemMetadata) -> None:
     """Give a row to each place that is `EMPTY`, where one fits."""
     total = np.zeros(metadata.texts.codes.shape[1], np.float32)
     _arrange(places, choices, limits, metadata, limits.caps.copy(), total)
@@ -53,7 +53,7 @@ def arrange(places: Ints, choices: Choices, limits: Limits, metadata: ItemMetada
 def _arrange(
     places: Ints,
     choices: Choices,
-    limits: Limits,
+    limits: Constraints,
     metadata: ItemMetadata,
     room: Ints,
     total: Floats,

@@ -22,7 +22,7 @@ _DUE_FROM = 1 / 3  # of the usual gap
 _LEAST_RIPENESS = 1e-6  # which falls below any other item
 
 
-class Standing(NamedTuple):
+class Fatigue(NamedTuple):
     """Where a user stands with each of some items."""
 
     is_own: Mask  # they have had it, or looked at it
@@ -30,18 +30,18 @@ class Standing(NamedTuple):
     falls: Floats  # how far its score gives way
 
 
-def standing_of(
+def fatigue_of(
     items: Ints, plan: Plan, owns: Records, history: Record, shared: Items, view: View
-) -> Standing:
+) -> Fatigue:
     size = len(items)
-    standing = Standing(np.zeros(size, "?"), np.zeros(size, "?"), np.zeros(size, np.float32))
+    fatigue = Fatigue(np.zeros(size, "?"), np.zeros(size, "?"), np.zeros(size, np.float32))
     now, period = history["now"], history["period"]
-    _stand(items, owns, now, period, shared.rows.counters, shared.scratch.slots, *standing)
+    _stand(items, owns, now, period, shared.rows.counters, shared.scratch.slots, *fatigue)
     if plan.is_plain or plan.query.instruction:
-        standing.falls[:] = 0
+        fatigue.falls[:] = 0
     if not plan.is_plain and (ignored := _ignored(plan.query, now, view)):
-        standing.falls[:] += [ignored.get(item, 0) for item in items.tolist()]
-    return standing
+        fatigue.falls[:] += [ignored.get(item, 0) for item in items.tolist()]
+    return fatigue
 
 
 def _ignored(query: Query, now: float, view: View) -> dict[int, float]:

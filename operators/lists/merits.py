@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tidemem.operators.lists.filters import numbers_of
 from tidemem.operators.lists.plans import Plan
 from tidemem.operators.lists.related import Related
-from tidemem.operators.lists.trends import is_new, is_trending, newness, trend
+from tidemem.operators.lists.trends import newness, newness_claim, trend, trending_claim
 from tidemem.schemas.scenarios import Base
 from tidemem.state.arrays import Ints
 from tidemem.state.vectors import Floats
@@ -26,9 +26,9 @@ class Merit(NamedTuple):
 def merit_of(plan: Plan, view: View) -> Merit | None:
     """Return None where the ranker's scores decide."""
     if plan.base == Base.TRENDING:
-        return Merit(partial(trend, view=view), partial(is_trending, view=view), 0.0)
+        return Merit(partial(trend, view=view), partial(trending_claim, view=view), 0.0)
     if plan.base == Base.NEW:
-        return Merit(partial(newness, view=view), partial(is_new, view=view), 0.5)
+        return Merit(partial(newness, view=view), partial(newness_claim, view=view), 0.5)
     if plan.base == Base.BUY_AGAIN or not plan.query.context:
         return None
     if not len(context := numbers_of(plan.query.context, view.catalogue)):

@@ -7,10 +7,10 @@ import numpy as np
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from tidemem.operators.lists.arrange import EMPTY, MOST_FOR_TWINS, Choices, Limits, arrange
+from tidemem.operators.lists.arrange import EMPTY, MOST_FOR_TWINS, Choices, Constraints, arrange
 from tidemem.operators.lists.eligible import is_among
 from tidemem.operators.lists.plans import Plan
-from tidemem.operators.ranking.pool import FILLED_AT_ONCE, Pool, tie_salt, top_k
+from tidemem.operators.ranking.pool import FILLED_AT_ONCE, CandidatePool, tie_salt, top_k
 from tidemem.schemas.cursors import MARK_BYTES, MOST_SEEN, cursor_of, marks_of
 from tidemem.schemas.hashing import stable_hash, stable_id
 from tidemem.schemas.messages import Query
@@ -32,7 +32,7 @@ _WIDEST_DEVIATION = 1.5  # so that twins fall far less than an instruction lifts
 @dataclass(frozen=True, slots=True)
 class Page:
     plan: Plan
-    pool: Pool
+    pool: CandidatePool
     rows: Ints  # of the pool, in the order shown
     scores: Floats  # never rising, so that a subscriber may sort by them
     seen: bytes = b""  # the marks of this page and those before, if there is a next
@@ -74,7 +74,12 @@ def _identified(answer: Recommendation, seen: bytes) -> Recommendation:
 
 
 def page_of(
-    plan: Plan, pool: Pool, scores: Floats, history: Record, shared: Items, settings: Settings
+    plan: Plan,
+    pool: CandidatePool,
+    scores: Floats,
+    history: Record,
+    shared: Items,
+    settings: Settings,
 ) -> Page:
     """Return the page to show, from the ranker's score for each item of the pool."""
     query, items = plan.query, pool.items
@@ -101,7 +106,7 @@ def page_of(
     draw = stable_hash("trial", salt, int(shared.clock["elapsed"][0]), int(history["events"]))
     if draw % _TRIAL_LISTS == 0 and _has_trials(plan, pool):
         slot = min(query.offset or query.k, query.k) - 1
-        untried = order[pool.standing.falls[order] == 0]
+        untried = order[pool.fatigue.falls[order] == 0]
         row = _on_trial(pool, untried, places[: slot + 1], draw // _TRIAL_LISTS, shared)
         if row is not None and slot + 1 >= _TRIAL_FROM_PLACES:
             places = fill({row: slot})
@@ -117,7 +122,7 @@ def _deviation(scores: Floats) -> float:
     return float(scores.std()) + 1e-6
 
 
-def _adjusted(scores: Floats, pool: Pool, spread: float) -> Floats:
+def _adjusted(scores: Floats, pool: CandidatePool, spread: float) -> Floats:
     """Return the scores with the pool's lifts and falls, and with its fillers last."""
     items = pool.items
     scores = np.asarray(scores if pool.lift is None else scores + pool.lift, np.float32)
@@ -125,10 +130,10 @@ def _adjusted(scores: Floats, pool: Pool, spread: float) -> Floats:
     for first in range(pool.leading, len(items), FILLED_AT_ONCE):
         block = scores[first : first + FILLED_AT_ONCE]
         block -= max(block.max() - scores[:first].min() + 1 + spread * MOST_FOR_TWINS, 0)
-    return scores - pool.standing.falls
+    return scores - pool.fatigue.falls
 
 
-def _pinned(plan: Plan, pool: Pool) -> dict[int, int]:
+def _pinned(plan: Plan, pool: CandidatePool) -> dict[int, int]:
     """Return each pinned row's place. One past the end of a short list takes the last."""
     places: dict[int, int] = {}
     for item, position in sorted(pool.pins.items(), key=lambda pin: pin[1]):
@@ -139,12 +144,19 @@ def _pinned(plan: Plan, pool: Pool) -> dict[int, int]:
 
 
 def _arranger(
-    plan: Plan, pool: Pool, scores: Floats, order: Ints, spread: float, metadata: ItemMetadata
+    plan: Plan,
+    pool: CandidatePool,
+    scores: Floats,
+    order: Ints,
+    spread: float,
+    metadata: ItemMetadata,
 ) -> Callable[[dict[int, int]], Ints]:
     """Return a function that gives a row to each place, around some rows in fixed places."""
-    query, items, repeats = plan.query, pool.items, pool.standing.is_repeat
+    query, items, repeats = plan.query, pool.items, pool.fatigue.is_repeat
     groups, starts, caps = pool.caps.groups(items)
-    limits = Limits(caps, query.k, query.offset, float(plan.repeat_share), spread, pool.leading)
+    limits = Constraints(
+        caps, query.k, query.offset, float(plan.repeat_share), spread, pool.leading
+    )
 
     def fill(fixed: dict[int, int]) -> Ints:
         places = np.full(query.offset + query.k, EMPTY, np.int32)
@@ -158,13 +170,15 @@ def _arranger(
     return fill
 
 
-def _has_trials(plan: Plan, pool: Pool) -> bool:
+def _has_trials(plan: Plan, pool: CandidatePool) -> bool:
     query = plan.query
     is_narrowed = query.instruction or query.candidates is not None or query.seen or pool.pins
     return plan.is_personal and not (is_narrowed or query.is_scored) and query.k < pool.first_filler
 
 
-def _on_trial(pool: Pool, order: Ints, first_page: Ints, draw: int, shared: Items) -> int | None:
+def _on_trial(
+    pool: CandidatePool, order: Ints, first_page: Ints, draw: int, shared: Items
+) -> int | None:
     """Return one of the best of the least tried, unless the first page has one already."""
     events = shared.rows.counters["events"][pool.items]
     order = order[order < pool.first_filler]
@@ -175,7 +189,7 @@ def _on_trial(pool: Pool, order: Ints, first_page: Ints, draw: int, shared: Item
     return int(best[draw % len(best)])
 
 
-def _falling(scores: Floats, rows: Ints, pool: Pool) -> Floats:
+def _falling(scores: Floats, rows: Ints, pool: CandidatePool) -> Floats:
     """Lower each score to those before it, and give a pin the score of the item after it."""
     if not pool.pins or (is_pinned := is_among(pool.items[rows], np.array([*pool.pins]))).all():
         return np.minimum.accumulate(scores)

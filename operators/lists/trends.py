@@ -30,7 +30,7 @@ def trend(items: Ints, view: View) -> Floats:
     return np.asarray(now + lately + popularity(items, view) / 10, np.float32)
 
 
-def is_trending(item: int, view: View) -> str:
+def trending_claim(item: int, view: View) -> str:
     is_shared = view.shared.rows.counters["visitors"][item] > PEOPLE_FROM
     is_hot = decayed_count(np.array([item]), 10, view)[0] >= _TRENDS_FROM
     return "popular lately" if is_shared and is_hot else ""
@@ -51,5 +51,5 @@ def newness(items: Ints, view: View) -> Floats:
     return np.asarray(-3 * np.log1p(ages), np.float32)
 
 
-def is_new(item: int, view: View) -> str:
+def newness_claim(item: int, view: View) -> str:
     return "new here" if _ages(np.array([item]), view)[0] <= _NEW_FOR_PERIODS else ""

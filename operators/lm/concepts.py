@@ -8,7 +8,7 @@ import numpy as np
 
 from tidemem.inference.lm import Json, Question
 from tidemem.operators.lm.prompting import shapes
-from tidemem.operators.lm.prompting.page import Line, Page, Toolkit
+from tidemem.operators.lm.prompting.page import Line, PromptPage, Toolkit
 from tidemem.operators.notes.shared_notes import concept_note
 from tidemem.schemas.tables import ConceptVerdict, Note
 from tidemem.state.vectors import Floats
@@ -66,7 +66,7 @@ def judge_concepts(verdicts: Sequence[ConceptVerdict], kit: Toolkit) -> tuple[Co
 def _question(
     notes: Sequence[Note], alike: Sequence[dict[int, float]], kit: Toolkit
 ) -> tuple[tuple[dict[str, int], dict[str, int]], Question]:
-    page, index = Page(kit.settings), kit.view.shared.concepts
+    page, index = PromptPage(kit.settings), kit.view.shared.concepts
 
     def lines(of: Sequence[Note]) -> Iterator[Line[int]]:
         for note in of:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tidemem.operators.lm.prompting import shapes
 from tidemem.operators.lm.prompting.edits import edit, edit_id, notes_of, rewrite, sources_of
 from tidemem.operators.lm.prompting.evidence import quotes, text_line, title_of
-from tidemem.operators.lm.prompting.page import Page, Toolkit
+from tidemem.operators.lm.prompting.page import PromptPage, Toolkit
 from tidemem.schemas.messages import Edit, Reflection
 from tidemem.schemas.tables import Note, NoteKind, item_owner
 
@@ -14,7 +14,7 @@ REMARKS_AT_ONCE = 3  # by different reviewers
 _POINTS, _POINT_CHARACTERS = 4, 70
 
 
-def remark_on(cited: Sequence[Reflection], page: Page, text: str) -> list[Edit]:
+def remark_on(cited: Sequence[Reflection], page: PromptPage, text: str) -> list[Edit]:
     """Return the edit that keeps a remark, if it is on one review and does not quote it."""
     cause, *others = cited
     if others or quotes(text, cause.text or ""):
@@ -32,7 +32,7 @@ def agree(causes: Sequence[Reflection], kit: Toolkit) -> list[Edit]:
     for item_id, cause in {cause.event.item_id: cause for cause in causes}.items():
         notes = notes_of(kit.view, item_owner(item_id), NoteKind.SUMMARY, NoteKind.INCREMENT)
         if len(_reviewers(notes)) >= REMARKS_AT_ONCE:
-            page = Page(kit.settings)
+            page = PromptPage(kit.settings)
             page.add("Item", [title_of(kit.view.catalogue.item(item_id))])
             shown: dict[str, Note] = {}
             for heading, kind in (("Agreed", NoteKind.SUMMARY), ("Remarks", NoteKind.INCREMENT)):

@@ -12,7 +12,7 @@ from tidemem.operators.lm.consensus import agree, remark_on
 from tidemem.operators.lm.prompting import shapes
 from tidemem.operators.lm.prompting.edits import edit, notes_of, signed, sources_of
 from tidemem.operators.lm.prompting.evidence import STANCES, show_event, word_for
-from tidemem.operators.lm.prompting.page import Line, Page, Toolkit
+from tidemem.operators.lm.prompting.page import Line, PromptPage, Toolkit
 from tidemem.operators.lm.quota import UNPAID
 from tidemem.operators.notes.merge import fact_id
 from tidemem.operators.notes.shared_notes import concept_note_id
@@ -26,7 +26,7 @@ FACT_CHARACTERS = 100
 _REVIEWS_AT_ONCE = 4
 _LINKS, _LINKED_FROM = 3, 0.55  # the cosine of a fact's topic and a concept's name
 
-_Asked = tuple[Page, dict[str, Reflection]]  # with the event of each label
+_Asked = tuple[PromptPage, dict[str, Reflection]]  # with the event of each label
 
 
 def write(causes: Sequence[Reflection], kit: Toolkit) -> list[Edit]:
@@ -57,7 +57,7 @@ def write(causes: Sequence[Reflection], kit: Toolkit) -> list[Edit]:
 
 def _question(reviews: Sequence[Reflection], kit: Toolkit) -> tuple[_Asked, Question]:
     user_id, events = reviews[0].event.user_id, dict[str, Reflection]()
-    page = Page(kit.settings, user_id)
+    page = PromptPage(kit.settings, user_id)
     known = notes_of(kit.view, user_owner(user_id), NoteKind.FACT)
     page.offer("Known facts", map(_line, known))
     for cause in sorted(reviews, key=lambda cause: (cause.event.timestamp, cause.event.key)):
@@ -89,7 +89,7 @@ def _cited(claim: Json, events: dict[str, Reflection]) -> list[Reflection]:
 
 
 def _facts(
-    told: Sequence[Json], page: Page, events: dict[str, Reflection], kit: Toolkit
+    told: Sequence[Json], page: PromptPage, events: dict[str, Reflection], kit: Toolkit
 ) -> Iterator[Edit]:
     """Yield a note for each topic, which replaces what an earlier review said of it."""
     for fact in (fact for fact in told if not fact["sensitive"]):

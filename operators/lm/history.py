@@ -7,7 +7,7 @@ import numpy as np
 
 from tidemem.operators.feedback import low_rating_in, meaning
 from tidemem.operators.pruning.rules import MEMORY_SIMILARITY, compiled
-from tidemem.operators.pruning.user_lists import Pool, compare, fill_pool, keep_best
+from tidemem.operators.pruning.user_lists import NeighborPool, compare, fill_pool, keep_best
 from tidemem.operators.retrieval.contexts import UserContexts, user_contexts
 from tidemem.schemas.feedback import Effect
 from tidemem.schemas.messages import Query
@@ -71,7 +71,7 @@ def curated(history: History, rules: Rules | None, view: View) -> Records:
     record, kept = query.histories[0], query.neighbors[0, : query.neighbor_counts[0]]
     if record["events"] < len(view.users.history(history.user_id)):
         kept = kept[:0]  # they were chosen after later events
-    pool = Pool.for_up_to(
+    pool = NeighborPool.for_up_to(
         int(record["count"]) + len(kept) + _MET_AT * VISITORS, view.catalogue.dimension
     )
     shared, user = view.items(), user_key(history.user_id)

@@ -14,7 +14,7 @@ from tidemem.inference.models import Model, Models
 from tidemem.inference.replies import REFUSED
 from tidemem.operators.lm.logprobs import Candidate, RankingTask
 from tidemem.operators.lm.prompting import shapes
-from tidemem.operators.lm.prompting.page import Line, Page
+from tidemem.operators.lm.prompting.page import Line, PromptPage
 from tidemem.operators.lm.ranking import RATINGS, grade
 from tidemem.schemas.methods import Method, Scoring
 from tidemem.schemas.settings import Budget, Settings
@@ -101,7 +101,7 @@ def check_models(
 
 def _check_writing(model: Model, settings: Settings, account: Account) -> None:
     """Pass a model that can write a note in the form that is asked for."""
-    page = Page(settings)
+    page = PromptPage(settings)
     page.add("Interests", _HISTORIES[3], "a")
     question = page.question("summarize", page.claim(summary=shapes.text(_NOTE_CHARACTERS)))
     if model.direct_client(account).ask([question]) == [None]:
@@ -115,7 +115,9 @@ def _choose_scoring(
     candidates = [Candidate(title, Line(title, title)) for title in _CANDIDATES]
     tasks = [
         RankingTask(
-            "", candidates, partial(Page.add, heading="History, the latest first", texts=history)
+            "",
+            candidates,
+            partial(PromptPage.add, heading="History, the latest first", texts=history),
         )
         for history in _HISTORIES.values()
     ]
@@ -143,7 +145,7 @@ def _check_judging(model: Model, settings: Settings, account: Account) -> None:
     """Pass a judge that rates a true reason above a false one."""
     questions = []
     for reason in ("Another tea, like the oolong that you bought.", "Fits your mountain bike."):
-        page = Page(settings)
+        page = PromptPage(settings)
         page.add("History", _HISTORIES[3])
         page.add("Item", [_CANDIDATES[3]])
         page.add("Reason", [reason])

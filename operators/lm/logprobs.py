@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tidemem.inference.lm import Json, LanguageModel, Question
-from tidemem.operators.lm.prompting.page import Line, Page
+from tidemem.operators.lm.prompting.page import Line, PromptPage
 from tidemem.schemas.settings import Settings
 
 _WEIGHED_AT_ONCE = 10
@@ -28,7 +28,7 @@ class RankingTask(NamedTuple):
 
     user_id: str
     candidates: Sequence[Candidate]
-    brief: Callable[[Page], None]  # adds what is known of the user
+    brief: Callable[[PromptPage], None]  # adds what is known of the user
     with_reasons: bool = False
 
 
@@ -38,7 +38,7 @@ def by_likelihood(
     """Score each title by how much likelier the briefing makes it as the user's next item."""
 
     def questions(task: RankingTask) -> list[Question]:
-        told, blank = Page(settings, task.user_id), Page(settings, task.user_id)
+        told, blank = PromptPage(settings, task.user_id), PromptPage(settings, task.user_id)
         task.brief(told)
         titles = [candidate.title for candidate in task.candidates]
         return [
@@ -70,7 +70,7 @@ def by_yes_or_no(
     """Score each candidate by how much the briefing raises the odds of "Yes" against "No"."""
 
     def question(task: RankingTask, candidate: Candidate, is_told: bool) -> Question:
-        page = Page(settings, task.user_id)
+        page = PromptPage(settings, task.user_id)
         if is_told:
             task.brief(page)
         page.offer("Candidate", [candidate.line], whole=True)

@@ -13,7 +13,7 @@ from tidemem.operators.lm.logprobs import Candidate, RankingTask, by_likelihood,
 from tidemem.operators.lm.prompting import shapes
 from tidemem.operators.lm.prompting.edits import notes_of
 from tidemem.operators.lm.prompting.evidence import BRIEF_CHARACTERS, described, quotes, title_of
-from tidemem.operators.lm.prompting.page import Line, Page, Toolkit
+from tidemem.operators.lm.prompting.page import Line, PromptPage, Toolkit
 from tidemem.schemas.hashing import stable_hash
 from tidemem.schemas.methods import Scoring
 from tidemem.schemas.settings import Settings
@@ -49,7 +49,7 @@ class Briefing:
     """What a method tells the ranker of a user."""
 
     sections: dict[str, Sequence[Line[object]]] = field(default_factory=dict)
-    behind: Page | None = None  # the prompt whose reply it is
+    behind: PromptPage | None = None  # the prompt whose reply it is
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,11 +110,11 @@ def grade(
 def _by_generated_scores(
     tasks: Sequence[RankingTask], settings: Settings, lm: LanguageModel
 ) -> list[list[ScoredItem] | None]:
-    asked: list[tuple[int, Page, dict[str, str]]] = []
+    asked: list[tuple[int, PromptPage, dict[str, str]]] = []
     for at, task in enumerate(tasks):
         lines = [candidate.line for candidate in task.candidates]
         for first in range(0, len(lines), SCORED_AT_ONCE):
-            task.brief(page := Page(settings, task.user_id))
+            task.brief(page := PromptPage(settings, task.user_id))
             some = lines[first : first + SCORED_AT_ONCE]
             asked.append((at, page, page.offer("Candidates", some, "c", whole=True)))
     replies = lm.ask([_question(page, offered, tasks[at]) for at, page, offered in asked])
@@ -148,7 +148,7 @@ def by_vector(
     return graded
 
 
-def show_briefing(page: Page, request: RankRequest, briefing: Briefing) -> None:
+def show_briefing(page: PromptPage, request: RankRequest, briefing: Briefing) -> None:
     page.add("Instruction", [shorten(request.instruction or "", _INSTRUCTION_CHARACTERS)])
     for heading, lines in briefing.sections.items():
         page.offer(heading, lines)
@@ -185,7 +185,7 @@ def _likeness(wish: np.ndarray, item_id: str, view: View) -> float:
     return float(np.mean([wish @ unpack(vector) for vector in vectors])) if vectors else 0.0
 
 
-def _question(page: Page, offered: dict[str, str], task: RankingTask) -> Question:
+def _question(page: PromptPage, offered: dict[str, str], task: RankingTask) -> Question:
     """Ask for a score under each candidate's label, so that none can be left out."""
     score = shapes.whole(0, 100)
     if not task.with_reasons:
@@ -194,14 +194,14 @@ def _question(page: Page, offered: dict[str, str], task: RankingTask) -> Questio
     return page.question("rank-with-reasons", shapes.record(**dict.fromkeys(offered, entry)))
 
 
-def _graded(item_id: str, entry: Json | int, page: Page, user_id: str) -> ScoredItem:
+def _graded(item_id: str, entry: Json | int, page: PromptPage, user_id: str) -> ScoredItem:
     if not isinstance(entry, dict):
         return ScoredItem(item_id, entry / 100)
     reason = "" if _gives_away(entry["reason"], page, user_id) else entry["reason"]
     return ScoredItem(item_id, entry["score"] / 100, reason)
 
 
-def _gives_away(reason: str, page: Page, user_id: str) -> bool:
+def _gives_away(reason: str, page: PromptPage, user_id: str) -> bool:
     """Return whether it quotes a note that another user's events fed."""
     others = (n for n in page.notes.values() if n.owner != user_owner(user_id) and n.sources)
     return any(quotes(reason, note.text) for note in others)

@@ -5,9 +5,9 @@ from functools import partial
 
 from tidemem.inference.lm import BadReplyError, Json, LanguageModel, Question
 from tidemem.operators.lm.prompting import shapes
-from tidemem.operators.lm.prompting.page import Page
+from tidemem.operators.lm.prompting.page import PromptPage
 from tidemem.operators.steering.prices import amounts_in
-from tidemem.operators.steering.reader import MOST_PHRASES, Reader
+from tidemem.operators.steering.reader import MOST_PHRASES, InstructionReader
 from tidemem.schemas.settings import Settings
 from tidemem.schemas.wire import Understood
 from tidemem.state.shared.terms import stems
@@ -21,7 +21,7 @@ _SCHEMA = shapes.record(wanted=_PHRASES, unwanted=_PHRASES, min_price=_PRICE, ma
 def read(
     said: Sequence[tuple[str, str]],
     own: Mapping[str, Understood],
-    reader: Reader,
+    reader: InstructionReader,
     lm: LanguageModel,
     settings: Settings,
 ) -> list[Understood]:
@@ -37,7 +37,7 @@ def read(
 
 
 def _question(user_id: str, text: str, plain: Understood, settings: Settings) -> Question:
-    page = Page(settings, user_id)
+    page = PromptPage(settings, user_id)
     page.add("Said", [text])
     return page.question("understand", _SCHEMA, partial(_check, text, plain))
 
@@ -50,7 +50,7 @@ def _understood(reply: Json) -> Understood:
     return Understood(phrases("wanted"), phrases("unwanted"), least, most)
 
 
-def _resolved(found: Understood, plain: Understood, reader: Reader) -> Understood:
+def _resolved(found: Understood, plain: Understood, reader: InstructionReader) -> Understood:
     """Put the model's phrases in the catalogue's words."""
     names = {phrase: reader.names_for(phrase) for phrase in (*found.wanted, *found.unwanted)}
     wanted, unwanted = (

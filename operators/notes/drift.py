@@ -40,7 +40,7 @@ class _Center(NamedTuple):
     """What any two items have in common."""
 
     text: Floats
-    company: Floats  # in a small catalogue, most of it
+    sketch: Floats  # in a small catalogue, most of it
 
 
 def drifts(
@@ -56,7 +56,7 @@ def drifts(
             triggers.setdefault(event.user_id, {})[event.timestamp] = event.event_id
     if not triggers:
         return
-    center = _Center(view.catalogue.mean_vector(), _usual_company(view))
+    center = _Center(view.catalogue.mean_vector(), _usual_sketch(view))
     queries = [Query("", id_, None, 0, unobserved=tuple(visits[id_])) for id_ in triggers]
     for query, history in zip(
         queries, user_contexts(queries, view, settings).histories, strict=True
@@ -102,26 +102,26 @@ def _alarms(
 
 def _likeness(items: Ints, own: Ints, view: View, center: _Center) -> Floats:
     """Return how alike the items are: mostly by what else their users had, and a little by text."""
-    catalogue, company = view.catalogue, _companies(items, own, view)
-    _center(company, center.company)
+    catalogue, sketch = view.catalogue, _sketches(items, own, view)
+    _center(sketch, center.sketch)
     texts = unit(catalogue.vectors(items) - center.text) * catalogue.described[items, None]
-    return np.asarray(np.minimum(company @ company.T + _TEXT_WEIGHT * texts @ texts.T, _SAME_TASTE))
+    return np.asarray(np.minimum(sketch @ sketch.T + _TEXT_WEIGHT * texts @ texts.T, _SAME_TASTE))
 
 
-def _usual_company(view: View) -> Floats:
+def _usual_sketch(view: View) -> Floats:
     latest = view.shared.latest[: view.shared.clock["events"][0]]
     sample = latest[:: len(latest) // _USUAL_OF + 1].copy()
-    return np.asarray(_companies(sample, sample[:0], view).sum(axis=0) / max(len(sample), 1))
+    return np.asarray(_sketches(sample, sample[:0], view).sum(axis=0) / max(len(sample), 1))
 
 
-def _companies(items: Ints, own: Ints, view: View) -> Floats:
-    company = np.zeros((len(items), _BUCKETS), np.float32)
-    _company(items, own, view.shared.rows, view.catalogue.hashes.view(np.int64), company)
-    return company
+def _sketches(items: Ints, own: Ints, view: View) -> Floats:
+    sketch = np.zeros((len(items), _BUCKETS), np.float32)
+    _sketch(items, own, view.shared.rows, view.catalogue.hashes.view(np.int64), sketch)
+    return sketch
 
 
 @kernel
-def _company(
+def _sketch(
     items: Ints, own: Ints, rows: ItemRows, hashes: NDArray[np.int64], buckets: Floats
 ) -> None:
     """Hash the signed roots of the counts in each item's list into a unit vector of buckets.
@@ -140,15 +140,15 @@ def _company(
 
 
 @kernel
-def _center(companies: Floats, usual: Floats) -> None:
-    for company in companies:
+def _center(sketches: Floats, usual: Floats) -> None:
+    for sketch in sketches:
         is_known = False
         for bucket in range(_BUCKETS):
-            is_known |= company[bucket] != 0
-            company[bucket] -= usual[bucket]
+            is_known |= sketch[bucket] != 0
+            sketch[bucket] -= usual[bucket]
         if not is_known:
-            company[:] = 0
-        _make_unit(company)
+            sketch[:] = 0
+        _make_unit(sketch)
 
 
 @kernel

@@ -15,7 +15,7 @@ from tidemem.operators.pruning.item_updates import (
     ARRIVAL,
     LINKED_ITEMS,
     UPDATE,
-    Reader,
+    HistoryReader,
     describe,
     find_firsts,
     find_step,
@@ -24,7 +24,7 @@ from tidemem.operators.pruning.item_updates import (
 )
 from tidemem.operators.pruning.rules import Ruleset, compiled
 from tidemem.operators.pruning.take_in import Intake, clock_in, update_rows
-from tidemem.operators.pruning.user_lists import Pool, compare, fill_pool, keep_best
+from tidemem.operators.pruning.user_lists import NeighborPool, compare, fill_pool, keep_best
 from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import Event, Table, Write
 from tidemem.state.adjacency import Edges
@@ -45,9 +45,9 @@ class _Owned(NamedTuple):
     keys: Records
     neighbors: Records
     neighbor_counts: Ints
-    reader: Reader
+    reader: HistoryReader
     ruleset: Ruleset
-    pool: Pool
+    pool: NeighborPool
 
     @classmethod
     def of(cls, view: View, settings: Settings) -> "_Owned":
@@ -56,9 +56,9 @@ class _Owned(NamedTuple):
         most = LINKED_ITEMS + ruleset.k + _MET_AT_ONCE * VISITORS
         return cls(
             *(users.histories.edges, users.keys, users.neighbors, users.neighbor_counts),
-            Reader.of(view, settings.feedback),
+            HistoryReader.of(view, settings.feedback),
             ruleset,
-            Pool.for_up_to(most, view.catalogue.dimension),
+            NeighborPool.for_up_to(most, view.catalogue.dimension),
         )
 
 

@@ -60,7 +60,7 @@ _LATER_EVENTS = 12  # that a late event is linked to, besides earlier ones
 _SEARCHED_EVENTS = 2000  # of the user's, for an earlier choice of the item
 
 
-class Reader(NamedTuple):
+class HistoryReader(NamedTuple):
     """What each kind of event means, and room to read a user's latest steps in."""
 
     meanings: Records
@@ -69,7 +69,7 @@ class Reader(NamedTuple):
     history: Record
 
     @classmethod
-    def of(cls, view: View, settings: FeedbackSettings) -> "Reader":
+    def of(cls, view: View, settings: FeedbackSettings) -> "HistoryReader":
         meanings, slots = meanings_of(view.users.kinds.ids, settings), view.shared.scratch().slots
         return cls(meanings, slots, np.zeros(_READ_EVENTS, OWN), new_record(HISTORY))
 
@@ -102,7 +102,7 @@ def updates_of(events: Sequence[Event], view: View, settings: FeedbackSettings) 
     in_order, updates = np.sort(arrived), np.zeros(len(events), UPDATE)
     updates["user"] = np.array(list(map(user_key, numbers)))[in_order["user"]]
     low = low_rating_in(view.shared, settings)
-    _describe_all(in_order, histories, Reader.of(view, settings), low, updates)
+    _describe_all(in_order, histories, HistoryReader.of(view, settings), low, updates)
     return updates
 
 
@@ -112,7 +112,7 @@ def _pairs(users: Ints, steps: Records) -> Records:
 
 @kernel
 def _describe_all(
-    arrivals: Records, histories: Edges, reader: Reader, low: float, updates: Records
+    arrivals: Records, histories: Edges, reader: HistoryReader, low: float, updates: Records
 ) -> None:
     reader.history["period"] = 1.0
     for at, arrival in enumerate(arrivals):
@@ -135,7 +135,7 @@ def find_firsts(steps: Records, place: int, update: Record) -> None:
 
 
 @kernel
-def read_latest(steps: Records, reader: Reader, low: float) -> None:
+def read_latest(steps: Records, reader: HistoryReader, low: float) -> None:
     """Fill in the reader's history from the latest of the steps that have been counted."""
     meanings, slots, owns, history = reader
     read_history(steps[-_READ_EVENTS:], meanings, low, LINKED_ITEMS, True, slots, owns, history)
@@ -157,7 +157,7 @@ def find_step(arrival: Record, histories: Edges) -> tuple[Records, int]:
 
 
 @kernel
-def describe(steps: Records, place: int, reader: Reader, low: float, update: Record) -> None:
+def describe(steps: Records, place: int, reader: HistoryReader, low: float, update: Record) -> None:
     """Fill in the update of a step, and mark it counted. The reader's history then includes it."""
     meanings, history = reader.meanings, reader.history
     step, meaning = steps[place], meanings[steps[place]["kind"]]

@@ -7,11 +7,11 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tidemem.schemas.rules import Feature, Rules, Term
+from tidemem.schemas.rules import PruningFeature, Rules, Term
 from tidemem.state.arrays import Ints, Records
 from tidemem.state.kernels import kernel
 
-FEATURES: tuple[Feature, ...] = get_args(Feature)
+FEATURES: tuple[PruningFeature, ...] = get_args(PruningFeature)
 EDGE_WEIGHT, RECENCY_DAYS, CO_INTERACTIONS, METADATA_OVERLAP, MEMORY_SIMILARITY = range(5)
 
 Scores = NDArray[np.float64]

@@ -27,7 +27,7 @@ from tidemem.state.shared.item_rows import VISITOR_ITEMS, VISITORS, ItemRows
 PROFILE_ITEMS = 3  # a user's categories and text are those of this many latest items
 
 
-class Pool(NamedTuple):
+class NeighborPool(NamedTuple):
     """Room for one user's neighbours before pruning: their items, and then other users."""
 
     neighbors: Records
@@ -38,7 +38,7 @@ class Pool(NamedTuple):
     blends: Blends
 
     @classmethod
-    def for_up_to(cls, size: int, dimension: int) -> "Pool":
+    def for_up_to(cls, size: int, dimension: int) -> "NeighborPool":
         return cls(
             np.zeros(size, NEIGHBOR),
             np.zeros((size, len(FEATURES))),
@@ -70,7 +70,13 @@ def sign_in(user: int, time: float, latest: Ints, item: int, rows: ItemRows) -> 
 
 @kernel
 def fill_pool(
-    pool: Pool, user: int, history: Record, kept: Records, met_at: int, rows: ItemRows, slots: Ints
+    pool: NeighborPool,
+    user: int,
+    history: Record,
+    kept: Records,
+    met_at: int,
+    rows: ItemRows,
+    slots: Ints,
 ) -> int:
     """Pool the user's latest items, the users that they keep, and those of the `met_at` latest.
 
@@ -124,7 +130,7 @@ def _meet(visitor: Record, neighbors: Records, first: int, size: int) -> int:
 
 
 @kernel
-def compare(pool: Pool, size: int, history: Record, metadata: ItemMetadata) -> None:
+def compare(pool: NeighborPool, size: int, history: Record, metadata: ItemMetadata) -> None:
     """Fill in each neighbour's recency, and its likeness to the user."""
     profile, (total, own_text, _) = (
         history["items"][: min(history["count"], PROFILE_ITEMS)],
@@ -152,7 +158,9 @@ def compare(pool: Pool, size: int, history: Record, metadata: ItemMetadata) -> N
 
 
 @kernel
-def keep_best(pool: Pool, size: int, history: Record, ruleset: Ruleset, kept: Records) -> int:
+def keep_best(
+    pool: NeighborPool, size: int, history: Record, ruleset: Ruleset, kept: Records
+) -> int:
     """Write the neighbours that the rules keep, the best first, and return how many."""
     for at in range(size):
         is_user, periods_per_day = at >= history["count"], DAY / history["period"]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tidemem.operators.lists.caps import Caps
 from tidemem.operators.lists.eligible import Eligible
-from tidemem.operators.lists.fatigue import Standing, standing_of
+from tidemem.operators.lists.fatigue import Fatigue, fatigue_of
 from tidemem.operators.lists.filters import Mask, meeting, numbers_of
 from tidemem.operators.lists.merits import Merit, merit_of
 from tidemem.operators.lists.plans import Plan
@@ -26,14 +26,14 @@ FILLED_AT_ONCE = 256
 _SEARCHED = 200  # from the whole catalogue, where retrieval does not know what is asked for
 
 
-class Pool(NamedTuple):
+class CandidatePool(NamedTuple):
     items: Ints
     first_filler: int  # those from here on only fill the list up
     lift: Floats | None  # to their scores, from steering and boosts
     merit: Merit | None
     pins: dict[int, int]  # by item, its position from 1
     caps: Caps
-    standing: Standing
+    fatigue: Fatigue
     is_exempt: Mask  # from the ranker's first step, which could misjudge them
 
     @property
@@ -71,7 +71,7 @@ def pool(
     steering: Steering | None,
     shared: Items,
     view: View,
-) -> Pool:
+) -> CandidatePool:
     """Return the items to score: the retrieved or given ones, and any that the plan needs."""
     query, catalogue = plan.query, view.catalogue
     eligible, merit = Eligible(plan, owns, steering, view), merit_of(plan, view)
@@ -103,9 +103,9 @@ def pool(
         items = np.union1d(items, np.fromiter(pins, np.int32))
 
     first_filler, wanted = len(items), query.offset + query.k + 1  # one more shows a next page
-    standing = standing_of(items, plan, owns, history, shared, view)
+    fatigue = fatigue_of(items, plan, owns, history, shared, view)
     if is_open:
-        may_give_way = np.logical_or(standing.falls, standing.is_repeat)
+        may_give_way = np.logical_or(fatigue.falls, fatigue.is_repeat)
         if (short := wanted - len(items) + int(np.count_nonzero(may_give_way))) > 0:
             fillers = rest.best(-(-short // FILLED_AT_ONCE) * FILLED_AT_ONCE, without=items)
             items = np.concatenate((items, fillers))
@@ -114,10 +114,10 @@ def pool(
             items = np.concatenate((items, spares))
     lifts = lift(items) if steering or boosts else None
     if len(items) > first_filler:
-        standing = standing_of(items, plan, owns, history, shared, view)
-    is_exempt = standing.is_own.copy()
+        fatigue = fatigue_of(items, plan, owns, history, shared, view)
+    is_exempt = fatigue.is_own.copy()
     is_exempt[first_filler if is_open and not merit else 0 :] = True
-    return Pool(items, first_filler, lifts, merit, pins, caps, standing, is_exempt)
+    return CandidatePool(items, first_filler, lifts, merit, pins, caps, fatigue, is_exempt)
 
 
 class _Rest:

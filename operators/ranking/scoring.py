@@ -11,7 +11,7 @@ from tidemem.operators.lists.filters import Mask
 from tidemem.operators.ranking.columns import CHEAP_COLUMNS
 from tidemem.operators.ranking.features import cheap_features, features
 from tidemem.operators.ranking.learn import Ranker
-from tidemem.operators.ranking.pool import Pool
+from tidemem.operators.ranking.pool import CandidatePool
 from tidemem.operators.retrieval.candidates import Reads
 from tidemem.operators.retrieval.contexts import UserContexts
 from tidemem.state.arrays import Ints, Lists, Records
@@ -41,7 +41,7 @@ class Scored(NamedTuple):
 
 
 def score(
-    pools: Sequence[Pool],
+    pools: Sequence[CandidatePool],
     contexts: UserContexts,
     retrieved: Records,
     shared: Items,
@@ -74,9 +74,9 @@ def places_in(lists: Lists, rows: Sequence[NDArray[np.integer]]) -> Lists:
     return Lists.of([own + start for own, start in zip(rows, lists.starts.tolist(), strict=False)])
 
 
-def _shortlist(pool: Pool, guesses: Floats, error: float) -> NDArray[np.intp]:
+def _shortlist(pool: CandidatePool, guesses: Floats, error: float) -> NDArray[np.intp]:
     """Return the rows for the second step: those that it may lift to the top, and the exempt."""
-    worths = (guesses if pool.lift is None else guesses + pool.lift) - pool.standing.falls
+    worths = (guesses if pool.lift is None else guesses + pool.lift) - pool.fatigue.falls
     contenders = worths[~pool.is_exempt]
     if len(contenders) <= LEAST_SHORTLIST:
         return np.arange(len(worths))

@@ -7,7 +7,7 @@ import numpy as np
 from tidemem.operators.likeness import blend, cosine
 from tidemem.operators.pruning.communities import community_of
 from tidemem.operators.retrieval.contexts import UserContexts
-from tidemem.operators.retrieval.tally import Tally, add, take_best
+from tidemem.operators.retrieval.tally import Accumulator, add, take_best
 from tidemem.schemas.methods import PARTS
 from tidemem.schemas.settings import Settings
 from tidemem.state.arrays import Ints, Record, Records
@@ -73,13 +73,18 @@ def reads_of(settings: Settings) -> Reads:
 
 def retrieve(contexts: UserContexts, shared: Items, reads: Reads) -> Records:
     found, community = np.zeros(len(contexts.users), RETRIEVED), new_record(_DIRECTION)
-    _retrieve(contexts, shared, reads, Tally.on(shared.scratch.sums), community, found)
+    _retrieve(contexts, shared, reads, Accumulator.on(shared.scratch.sums), community, found)
     return found
 
 
 @kernel
 def _retrieve(
-    contexts: UserContexts, shared: Items, reads: Reads, tally: Tally, room: Record, found: Records
+    contexts: UserContexts,
+    shared: Items,
+    reads: Reads,
+    tally: Accumulator,
+    room: Record,
+    found: Records,
 ) -> None:
     taken = shared.scratch.slots
     for row in range(len(found)):
@@ -139,7 +144,7 @@ def _mark_own(marks: Ints, owns: Records, value: int) -> None:
 
 
 @kernel
-def _add_own(tally: Tally, owns: Records) -> int:
+def _add_own(tally: Accumulator, owns: Records) -> int:
     count = 0
     for own in owns:
         if not own["is_barred"]:
@@ -149,7 +154,7 @@ def _add_own(tally: Tally, owns: Records) -> int:
 
 
 @kernel
-def _take(tally: Tally, count: int, quota: int, shared: Items, own: Record) -> None:
+def _take(tally: Accumulator, count: int, quota: int, shared: Items, own: Record) -> None:
     first, taken = own["count"], shared.scratch.slots
     items, sums = own["items"][first : first + quota], own["sums"][first:]
     added = take_best(tally, count, taken, shared.metadata.withdrawn, items, sums)
@@ -188,7 +193,7 @@ def _put_seeds_first(own: Record) -> None:
 
 @kernel
 def _add_list(
-    tally: Tally, count: int, item: int, weight: float, elapsed: float, rows: ItemRows
+    tally: Accumulator, count: int, item: int, weight: float, elapsed: float, rows: ItemRows
 ) -> int:
     counters, (first, end) = rows.counters[item], span_of(rows, item)
     listed, edge_weights = rows.neighbors[first:end], rows.edge_weights[first:end]
@@ -203,7 +208,7 @@ def _add_list(
 
 
 @kernel
-def _add_sharing_words(tally: Tally, history: Record, shared: Items) -> int:
+def _add_sharing_words(tally: Accumulator, history: Record, shared: Items) -> int:
     """Add the items that share a rare word, such as a product line, which an embedding blurs."""
     words, count = shared.words, 0
     for at in range(min(history["count"], _WORDED_ITEMS)):
@@ -216,7 +221,12 @@ def _add_sharing_words(tally: Tally, history: Record, shared: Items) -> int:
 
 @kernel
 def _add_by_concepts(
-    tally: Tally, count: int, history: Record, cover: Record, shared: Items, follows_links: bool
+    tally: Accumulator,
+    count: int,
+    history: Record,
+    cover: Record,
+    shared: Items,
+    follows_links: bool,
 ) -> int:
     """Add the items of the concepts of the user's notes and latest items, and of their links."""
     concepts, postings = shared.concepts, shared.concepts.items_with
@@ -236,7 +246,9 @@ def _add_by_concepts(
 
 
 @kernel
-def _favor_the_near(tally: Tally, count: int, history: Record, shared: Items, room: Record) -> None:
+def _favor_the_near(
+    tally: Accumulator, count: int, history: Record, shared: Items, room: Record
+) -> None:
     vectors, latest = shared.concepts.vectors, history["items"][: min(history["count"], READ_ITEMS)]
     blend(vectors, latest, history["weights"], room["exact"], room["steps"])
     for item in tally.reached[:count]:
@@ -250,7 +262,7 @@ def _size(postings: Postings, term: int) -> int:
 
 @kernel
 def _add_postings(
-    tally: Tally, count: int, postings: Postings, term: int, weight: float, draw: int
+    tally: Accumulator, count: int, postings: Postings, term: int, weight: float, draw: int
 ) -> int:
     """Add a term's items or, if it has many, a run of them that the draw places."""
     first, size = postings.starts[term], _size(postings, term)
@@ -262,7 +274,7 @@ def _add_postings(
 
 
 @kernel
-def _add_popular(tally: Tally, community: Floats, steps: Steps, popular: PopularItems) -> int:
+def _add_popular(tally: Accumulator, community: Floats, steps: Steps, popular: PopularItems) -> int:
     for axis in range(COMMUNITY):
         steps[axis] = np.int16(community[axis] * 2048)
     count = 0

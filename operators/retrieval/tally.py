@@ -13,7 +13,7 @@ _MOST_REACHED = 8192
 _BIN_SHIFT = 20  # of a float's bits, which leaves eight bins to a doubling
 
 
-class Tally(NamedTuple):
+class Accumulator(NamedTuple):
     sums: Floats  # by item, and zero for all but those reached
     reached: Ints
     values: Floats  # room for a copy of their sums
@@ -21,7 +21,7 @@ class Tally(NamedTuple):
     histogram: NDArray[np.int16]
 
     @classmethod
-    def on(cls, sums: Floats) -> "Tally":
+    def on(cls, sums: Floats) -> "Accumulator":
         reached, bits = np.empty((2, _MOST_REACHED), np.int32)
         histogram = np.empty(1 << 31 - _BIN_SHIFT, np.int16)
         return cls(sums, reached, bits.view(np.float32), bits, histogram)
@@ -38,7 +38,12 @@ def add(sums: Floats, reached: Ints, count: int, item: int, weight: float) -> in
 
 @kernel
 def take_best(
-    tally: Tally, count: int, taken: Ints, withdrawn: NDArray[np.bool_], items: Ints, sums: Floats
+    tally: Accumulator,
+    count: int,
+    taken: Ints,
+    withdrawn: NDArray[np.bool_],
+    items: Ints,
+    sums: Floats,
 ) -> int:
     """Fill `items` with the best that are neither taken nor withdrawn, and clear the tally.
 

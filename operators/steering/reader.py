@@ -46,7 +46,7 @@ _AFTERTHOUGHT = re.compile(r"(?:,|[,.] (?:or|nor|and|also)) @|[,.] @ either")
 _LINKS = frozenset({"with", "in", "for", "of", "on", "by", "from", "a", "the"})
 
 
-class Reader:
+class InstructionReader:
     def __init__(self, catalogue: Catalogue, encoder: Encoder, model: StanceModel) -> None:
         self._catalogue, self._model = catalogue, model
         self._resolver = PhraseResolver(catalogue, encoder)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tidemem.replay.drift.measure import STEPS, Pairs, recoveries
 from tidemem.replay.drift.planting import Planted, drawn
 from tidemem.replay.drift.results import DriftResults
-from tidemem.replay.drift.scenarios import Scenario
+from tidemem.replay.drift.scenarios import DriftScenario
 from tidemem.replay.evaluation.evaluate import Outcome
 from tidemem.replay.evaluation.past import Past
 from tidemem.replay.evaluation.protocols import EVENT_ORDER, epoch_seconds, score_from
@@ -40,7 +40,7 @@ class ItemChange:
 
     def __init__(
         self,
-        scenario: Scenario,
+        scenario: DriftScenario,
         had: Iterable[tuple[str, str]],
         past: Past,
         change_at: float,
@@ -118,7 +118,7 @@ class ItemChange:
         )
 
 
-def change_items(dataset: Dataset, scenario: Scenario, past: Past, seed: int) -> ItemChange:
+def change_items(dataset: Dataset, scenario: DriftScenario, past: Past, seed: int) -> ItemChange:
     """Change the dataset's events in place, and add the new items to it and to the past."""
     at = score_from(dataset, past.options)
     had = dataset.select(_HAD, {"at": at, "not_choices": sorted(past.not_choices)})

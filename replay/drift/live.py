@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from tidemem.replay.drift.measure import measure
 from tidemem.replay.drift.planting import Planted, Subject, UserChange, pairs_of, subjects_of
 from tidemem.replay.drift.results import DriftResults
-from tidemem.replay.drift.scenarios import Scenario
+from tidemem.replay.drift.scenarios import DriftScenario
 from tidemem.replay.drift.tastes import TasteVectors
 from tidemem.replay.evaluation.evaluate import Outcome
 from tidemem.replay.evaluation.past import Past
@@ -32,7 +32,7 @@ _Visit = tuple[float, str]  # a time and an item
 class LiveUserChange:
     """The changed users and their controls, drawn from all that the past holds."""
 
-    def __init__(self, scenario: Scenario, past: Past, change_at: float, seed: int) -> None:
+    def __init__(self, scenario: DriftScenario, past: Past, change_at: float, seed: int) -> None:
         self.scenario, self.change_at, self._seed = scenario, change_at, seed
         item_ids = past.catalogue.numbers.ids
         self._earlier: dict[str, list[_Visit]] = {

@@ -17,7 +17,7 @@ from tidemem.replay.drift.results import (
     Recovery,
     Step,
 )
-from tidemem.replay.drift.scenarios import Scenario
+from tidemem.replay.drift.scenarios import DriftScenario
 from tidemem.replay.evaluation.evaluate import Outcome
 from tidemem.replay.evaluation.intervals import Values
 from tidemem.replay.evaluation.metrics import METRICS, gains
@@ -75,7 +75,7 @@ def measure(
 
 
 def recoveries(
-    scenario: Scenario, pairs: Pairs, outcome: Outcome, leanings: Mapping[str, Values]
+    scenario: DriftScenario, pairs: Pairs, outcome: Outcome, leanings: Mapping[str, Values]
 ) -> dict[str, Recovery]:
     """Return each system's curve, drop and cost, with its cost beyond each other's."""
     column, unknown = METRICS.index("hr@10"), np.zeros((2, len(outcome.events)))
@@ -117,7 +117,7 @@ def _leanings(
 
 
 def _recovery(
-    scenario: Scenario, pairs: Pairs, hits: Values, first_hits: Values, leanings: Values
+    scenario: DriftScenario, pairs: Pairs, hits: Values, first_hits: Values, leanings: Values
 ) -> Recovery:
     changed, events = pairs.changed, pairs.events
     old, shown = map(pairs.sums, leanings)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tidemem.replay.drift.scenarios import Scenario
+from tidemem.replay.drift.scenarios import DriftScenario
 from tidemem.replay.drift.tastes import TasteVectors
 from tidemem.replay.evaluation.past import Past
 from tidemem.replay.evaluation.protocols import epoch_seconds, score_from, time_at
@@ -85,7 +85,7 @@ class Subject:
 class UserChange:
     """A change of some users' tastes, as it was planted in a log."""
 
-    scenario: Scenario
+    scenario: DriftScenario
     change_at: float
     subjects: dict[str, Subject]
     scored: frozenset[Key]
@@ -97,7 +97,7 @@ class UserChange:
         return self.subjects[user_id].changed if user_id in self.subjects else None
 
 
-def plant(dataset: Dataset, scenario: Scenario, past: Past, seed: int) -> UserChange:
+def plant(dataset: Dataset, scenario: DriftScenario, past: Past, seed: int) -> UserChange:
     """Plant a change of users' tastes in the dataset's events, in place."""
     at = since = score_from(dataset, options := past.options)
     if scenario.name == "recurring":
@@ -129,7 +129,7 @@ def plant(dataset: Dataset, scenario: Scenario, past: Past, seed: int) -> UserCh
 
 
 def _taking_part(
-    dataset: Dataset, scenario: Scenario, since: float, at: float
+    dataset: Dataset, scenario: DriftScenario, since: float, at: float
 ) -> dict[str, list[_Row]]:
     away = scenario.away_events if scenario.name == "recurring" else 0
     least = {"before": scenario.events_before, "away": away, "after": scenario.events_after}
@@ -179,7 +179,7 @@ class _Planter:
     """Chooses the events of a changed user that a scenario moves or invents."""
 
     dataset: Dataset
-    scenario: Scenario
+    scenario: DriftScenario
     since: float
     at: float
     epoch_seconds: float

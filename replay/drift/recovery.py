@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from tidemem.replay.drift.results import Estimate, Finding
-from tidemem.replay.drift.scenarios import Scenario
+from tidemem.replay.drift.results import Estimate, Verdict
+from tidemem.replay.drift.scenarios import DriftScenario
 
 
-def drop_steps(scenario: Scenario) -> slice:
+def drop_steps(scenario: DriftScenario) -> slice:
     """Return the steps at which the change arrives. The lowest step would be low by chance."""
     return slice(scenario.ramp_events + 1 if scenario.name == "gradual" else 1)
 
@@ -19,7 +19,7 @@ def drop_of(ratio: Estimate) -> Estimate:
 
 def recovery_of(
     drop: Estimate, alone: Sequence[Estimate], onward: Sequence[Estimate], goal: float
-) -> tuple[Finding, Estimate]:
+) -> tuple[Verdict, Estimate]:
     """Return whether a system recovered, and after how many steps.
 
     `alone` has each step's ratio, and `onward` that of the step pooled with all later ones. One

@@ -4,9 +4,9 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from tidemem.replay.drift.scenarios import Scenario
+from tidemem.replay.drift.scenarios import DriftScenario
 
-Finding = Literal["too_few", "no_clear_drop", "recovered", "not_recovered"]
+Verdict = Literal["too_few", "no_clear_drop", "recovered", "not_recovered"]
 
 
 class Estimate(Struct, frozen=True):
@@ -43,7 +43,7 @@ class Recovery(Struct, frozen=True):
     drop: Estimate  # the share of the controls' accuracy that is lost as the change arrives
     events_to_recover: Estimate  # a null value or bound: not within the curve
     kept: Contrast  # likewise from the third on
-    finding: Finding
+    finding: Verdict
     cost: Estimate = Estimate()  # the share of hits lost before the curve's last step
     cost_beyond: dict[str, Estimate] = field(default_factory=dict)  # less each other system's
 
@@ -59,7 +59,7 @@ class Detection(Struct, frozen=True):
 
 
 class DriftResults(Struct, frozen=True):
-    scenario: Scenario
+    scenario: DriftScenario
     change_at: int | float
     changed_users: int
     control_users: int

@@ -18,7 +18,7 @@ _Events = Annotated[int, Meta(ge=1, le=1000)]
 _Share = Annotated[float, Meta(gt=0, lt=1)]
 
 
-class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
+class DriftScenario(Struct, frozen=True, forbid_unknown_fields=True):
     """A change to plant. docs/drift.md describes each setting."""
 
     name: Name
@@ -40,11 +40,13 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
         return self.name in ("new-items", "popularity")
 
 
-def load_scenario(name_or_file: str) -> Scenario:
+def load_scenario(name_or_file: str) -> DriftScenario:
     if name_or_file in NAMES:
-        return Scenario(name_or_file)
+        return DriftScenario(name_or_file)
     try:
-        return msgspec.convert(tomllib.loads(Path(name_or_file).read_text("utf-8-sig")), Scenario)
+        return msgspec.convert(
+            tomllib.loads(Path(name_or_file).read_text("utf-8-sig")), DriftScenario
+        )
     except OSError as error:
         raise InputError(
             f"{name_or_file!r} is neither a scenario ({', '.join(NAMES)}) nor a file that can "

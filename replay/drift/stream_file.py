@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from tidemem.replay.drift.items import ItemChange
 from tidemem.replay.drift.planting import UserChange
-from tidemem.replay.drift.scenarios import Scenario
+from tidemem.replay.drift.scenarios import DriftScenario
 from tidemem.replay.evaluation.protocols import EVENT_ORDER
 from tidemem.replay.readers.dataset import Dataset
 from tidemem.replay.whole_file import FileKind
@@ -31,7 +31,7 @@ class Change(Protocol):
     """A planted change, of users or of items, in a log or a live stream."""
 
     @property
-    def scenario(self) -> Scenario: ...
+    def scenario(self) -> DriftScenario: ...
 
     def group_of(self, user_id: str, event_id: str) -> bool | None:
         """Return True for the changed group, False for the controls, and None for neither."""

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self, get_args
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
-from tidemem.replay.drift.scenarios import Scenario
+from tidemem.replay.drift.scenarios import DriftScenario
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.feedback import FeedbackSettings
 from tidemem.schemas.methods import PRESETS, Method, method_named
@@ -72,7 +72,7 @@ class Options(Struct, frozen=True):
     simulate: bool = False
     slices: bool = False
     rankers: tuple[str, ...] = ()  # those of `systems` that are a researcher's own
-    scenario: Scenario | None = None  # planted at `score_from`
+    scenario: DriftScenario | None = None  # planted at `score_from`
     score_repeats: bool = False
     feedback: FeedbackSettings = field(default_factory=FeedbackSettings)  # as in the settings
 

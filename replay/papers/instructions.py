@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tidemem.replay.readers.formats import open_scan
-from tidemem.replay.readers.reading import Reading
-from tidemem.replay.readers.sources import Finder, readable
+from tidemem.replay.readers.reading import ReadOptions
+from tidemem.replay.readers.sources import SourceFinder, readable
 from tidemem.schemas.errors import InputError, RecordError
 from tidemem.schemas.names import fold
 from tidemem.schemas.parsing import Fields, parse_id
@@ -37,11 +37,11 @@ def read_instructions(path: Path | None) -> Instructions:
 
 def _rows(path: Path) -> Iterator[tuple[int, Fields]]:
     with tempfile.TemporaryDirectory(prefix="tidemem-") as scratch:
-        if not (sources := Finder(Path(scratch)).find([path])):
+        if not (sources := SourceFinder(Path(scratch)).find([path])):
             raise InputError(f"{path} holds no file of instructions")
         for source in sources:
             with readable(source.name):
-                for batch in open_scan(source, Reading())(None):
+                for batch in open_scan(source, ReadOptions())(None):
                     for line, cause, _ in batch.bad_rows:
                         raise InputError(f"{path}, line {line}: {cause}")
                     yield from zip(batch.lines.tolist(), batch.fields(), strict=True)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tidemem.inference.lm import LanguageModel
 from tidemem.operators.lm.prompting.evidence import described, title_of
-from tidemem.operators.lm.prompting.page import Page
+from tidemem.operators.lm.prompting.page import PromptPage
 from tidemem.operators.lm.ranking import QUALITIES, RATINGS
 from tidemem.schemas.settings import Settings
 from tidemem.state.shared.catalogue import Catalogue
@@ -24,7 +24,7 @@ def judge(
     """Return the reasons' mean ratings, from 1 to 5. The judge is not told the system."""
     questions = []
     for given in reasons:
-        page, item = Page(settings, given.user_id), catalogue.item(given.item_id)
+        page, item = PromptPage(settings, given.user_id), catalogue.item(given.item_id)
         page.add("History", (title_of(catalogue.item(item_id)) for item_id in given.had))
         page.add("Item", [described(item)])
         page.add("Reason", [given.reason])

@@ -9,7 +9,7 @@ from msgspec import Struct
 from tidemem.replay.evaluation.results import Results
 
 
-class Published(Struct, frozen=True):
+class PublishedFigures(Struct, frozen=True):
     source: str
     model: str
     metrics: list[str]
@@ -18,12 +18,12 @@ class Published(Struct, frozen=True):
     figures: dict[str, dict[str, list[float]]]  # by method and data set
 
 
-def published(paper: str) -> Published:
+def published(paper: str) -> PublishedFigures:
     text = (resources.files("tidemem.replay.papers") / "published.toml").read_text(encoding="utf-8")
-    return msgspec.convert(tomllib.loads(text)[paper], Published)
+    return msgspec.convert(tomllib.loads(text)[paper], PublishedFigures)
 
 
-def differences(paper: Published, results: Results) -> list[str]:
+def differences(paper: PublishedFigures, results: Results) -> list[str]:
     """Return a sentence on each way in which a replay differs from the paper's experiment."""
     rows = results.dataset.events + results.dataset.duplicates
     same = next((name for name, count in paper.interactions.items() if count == rows), None)

@@ -7,10 +7,10 @@ from tidemem.inference.account import Account
 from tidemem.inference.lm import BadReplyError, Json
 from tidemem.inference.models import Model
 from tidemem.operators.lm.prompting import shapes
-from tidemem.operators.lm.prompting.page import Page
+from tidemem.operators.lm.prompting.page import PromptPage
 from tidemem.replay.readers.dataset import Dataset
 from tidemem.schemas.errors import InputError
-from tidemem.schemas.rules import Feature
+from tidemem.schemas.rules import PruningFeature
 from tidemem.schemas.settings import DAY, Settings
 
 _SHARES = ("edge_weight", "metadata_overlap", "memory_similarity")
@@ -28,11 +28,11 @@ _STATISTICS = {
 
 def write_rules(dataset: Dataset, domain: str, model: Model, settings: Settings) -> str:
     """Return the text of a rules file that the model wrote."""
-    page, lm = Page(settings), model.charged_to(account := Account())
+    page, lm = PromptPage(settings), model.charged_to(account := Account())
     page.add("Domain", [domain])
     page.add("Statistics", _statistics(dataset))
     rule = shapes.record(
-        feature=shapes.one_of(get_args(Feature)),
+        feature=shapes.one_of(get_args(PruningFeature)),
         op=shapes.one_of("><"),
         threshold={"type": "number"},
         multiplier={"type": "number"},

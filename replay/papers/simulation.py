@@ -9,7 +9,7 @@ from tidemem.operators.lm.history import history_of
 from tidemem.operators.lm.presets import READERS
 from tidemem.operators.lm.prompting import shapes
 from tidemem.operators.lm.prompting.evidence import title_of
-from tidemem.operators.lm.prompting.page import Line, Page, Toolkit
+from tidemem.operators.lm.prompting.page import Line, PromptPage, Toolkit
 from tidemem.operators.lm.ranking import Briefing, RankRequest, show_briefing, shuffled
 from tidemem.replay.evaluation.past import Past
 from tidemem.schemas.hashing import stable_hash
@@ -39,7 +39,7 @@ def _at_ratio(
     briefings = READERS["atoms"](needs, kit)
     offers, questions = [], []
     for need, briefing in zip(needs, briefings, strict=True):
-        page, item = Page(kit.settings, need.history.user_id), past.catalogue.item
+        page, item = PromptPage(kit.settings, need.history.user_id), past.catalogue.item
         if kit.method.memory == "none" or briefing is None:
             had = warmed.get(need.history.user_id, [])
             briefing = Briefing({"Had lately": [Line(title_of(item(id_)), None) for id_ in had]})

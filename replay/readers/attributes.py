@@ -59,7 +59,7 @@ def attributes_of(row: Fields, columns: Iterable[str], *, is_text: bool) -> dict
     for column in columns:
         cell = row.get(column)
         is_own = fold(column) == "attributes"  # so meant, whatever its keys are called
-        value = _value(cell, column, is_text=is_text, is_sifted=not is_own)
+        value = _value(cell, column, is_text=is_text, is_filtered=not is_own)
         if isinstance(value, dict) and fold(column) in _BAGS:
             found |= value
         elif value not in (None, []):
@@ -76,7 +76,7 @@ def _suits(value: object) -> bool:
 
 
 def _value(
-    cell: object, name: str, depth: int = 0, *, is_text: bool = False, is_sifted: bool = True
+    cell: object, name: str, depth: int = 0, *, is_text: bool = False, is_filtered: bool = True
 ) -> object:
     if isinstance(cell, list) and cell and all(isinstance(pair, tuple) for pair in cell):
         cell = dict(cell)  # a map in Parquet
@@ -87,9 +87,9 @@ def _value(
     keys = {str(key).strip(" \n:\u200e\u200f"): value for key, value in cell.items()}
     return {
         # Yelp's values are all written by Python's `repr`, and Amazon's are all text.
-        key: _value(value, key, depth + 1, is_text=True, is_sifted=is_sifted)
+        key: _value(value, key, depth + 1, is_text=True, is_filtered=is_filtered)
         for key, value in keys.items()
-        if not is_sifted or (is_attribute_name(key) and _suits(value))
+        if not is_filtered or (is_attribute_name(key) and _suits(value))
     }
 
 

@@ -30,7 +30,7 @@ class BadRow(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Batch:
+class RowBatch:
     """Consecutive rows of a table, each with its line, and the bad rows that lay among them."""
 
     lines: NDArray[np.int64]

@@ -13,7 +13,7 @@ from tidemem.replay.readers.attributes import attribute_columns, is_attribute_na
 from tidemem.replay.readers.batches import Pick
 from tidemem.replay.readers.header import is_time
 from tidemem.replay.readers.reading import ITEM_FIELDS, LOG_FIELDS, POSITION
-from tidemem.replay.readers.sources import NoTableError, Source
+from tidemem.replay.readers.sources import NoTableError, TableSource
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.fields import Field
 from tidemem.schemas.limits import COLUMNS
@@ -81,7 +81,7 @@ class MissingColumnsError(NoTableError):
 class Columns:
     """The columns behind each field of one table, as its first rows show them."""
 
-    def __init__(self, role: Role, source: Source, sample: Sequence[Fields]) -> None:
+    def __init__(self, role: Role, source: TableSource, sample: Sequence[Fields]) -> None:
         self._role, self._source, self._sample = role, source, sample
         self.names = list(dict.fromkeys(name for row in sample for name in row))
         if (count := len(self.names)) > COLUMNS:

@@ -23,19 +23,19 @@ from tidemem.replay.readers.batches import BadRow
 from tidemem.replay.readers.events import read_events
 from tidemem.replay.readers.items import items_in_log, latest_items, read_items
 from tidemem.replay.readers.query import queried
-from tidemem.replay.readers.reading import Reading
+from tidemem.replay.readers.reading import ReadOptions
 from tidemem.replay.readers.rejects import Rejects
 from tidemem.replay.readers.reports import FileReport
 from tidemem.replay.readers.scratch import QUIET, TextStore, connect, no_room
-from tidemem.replay.readers.sources import Finder
-from tidemem.replay.readers.tables import Sorter, Table
+from tidemem.replay.readers.sources import SourceFinder
+from tidemem.replay.readers.tables import InputTable, TableClassifier
 from tidemem.replay.readers.times import with_times
 from tidemem.schemas.settings import DAY
 from tidemem.schemas.tables import Event
 from tidemem.schemas.wire import ITEM_VALUES, Interaction, Item
 
 # The options, the reports on the log and on any items, and why other files were skipped.
-_Inputs = tuple[Reading, list[FileReport], dict[str, str]]
+_Inputs = tuple[ReadOptions, list[FileReport], dict[str, str]]
 
 _BATCH = 16_384
 _ROW_GROUP = 122_880  # DuckDB takes three times as long over smaller inserts
@@ -149,11 +149,11 @@ class Dataset:
     def warnings(self) -> list[str]:
         return list(self._warnings)
 
-    def _load_log(self) -> Iterable[tuple[Item, Table]]:
+    def _load_log(self) -> Iterable[tuple[Item, InputTable]]:
         """Fill the table `events`, and return the items that the log itself describes."""
         self._database.execute(_EVENTS)
         report, held = self.log_report, list[pa.Table]()
-        described: dict[str, tuple[Item, Table]] = {}
+        described: dict[str, tuple[Item, InputTable]] = {}
         for number, (table, times) in enumerate(with_times(report.tables, self._reading)):
             for batch, events in read_events(table, times, report):
                 if "title" in table.columns.found:
@@ -171,7 +171,7 @@ class Dataset:
         self._database.from_arrow(pa.concat_tables(held)).insert_into("events")
         return described.values()
 
-    def _listed_items(self) -> Iterator[tuple[Item, Table]]:
+    def _listed_items(self) -> Iterator[tuple[Item, InputTable]]:
         for report in self.reports[1:]:
             for table, times in with_times(report.tables, self._reading):
                 for item in read_items(table, times, report):
@@ -241,12 +241,12 @@ def open_dataset(
     log: Path | Sequence[Path],
     items: Path | Sequence[Path] | None = None,
     *,
-    reading: Reading | None = None,
+    reading: ReadOptions | None = None,
     only_logged_items: bool = False,
     progress: Progress = silent,
 ) -> Iterator[Dataset]:
     """Read a log and its items into a scratch folder, which is deleted afterwards."""
-    logs, catalogues, reading = _paths(log), _paths(items or ()), reading or Reading()
+    logs, catalogues, reading = _paths(log), _paths(items or ()), reading or ReadOptions()
     with tempfile.TemporaryDirectory(prefix="tidemem-") as name:
         scratch = Path(name)
         try:
@@ -263,10 +263,10 @@ def open_dataset(
 
 
 def _find_inputs(
-    logs: list[Path], items: list[Path], reading: Reading, rejects: Rejects, scratch: Path
+    logs: list[Path], items: list[Path], reading: ReadOptions, rejects: Rejects, scratch: Path
 ) -> _Inputs:
-    finder = Finder(scratch, reading.members)
-    sorter, sources = Sorter(reading, finder.skipped), finder.find(logs)
+    finder = SourceFinder(scratch, reading.members)
+    sorter, sources = TableClassifier(reading, finder.skipped), finder.find(logs)
     reports = [log := FileReport(logs[0], rejects, reading.max_rejects)]
     sources = [queried(sources, reading, log, scratch)] if reading.query else sources
     log.tables = sorter.log(sources, logs)

@@ -21,9 +21,9 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from tidemem.replay.readers import text
-from tidemem.replay.readers.batches import BadRow, Batch
+from tidemem.replay.readers.batches import BadRow, RowBatch
 from tidemem.replay.readers.header import BLANK, Header, csv_reader, has_time
-from tidemem.replay.readers.sources import Source
+from tidemem.replay.readers.sources import TableSource
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.limits import MIB, ROW_CHARACTERS
 from tidemem.schemas.parsing import parse_number
@@ -34,12 +34,12 @@ _TOTALS = ("total", "total:", "totals", "grand total", "subtotal", "sum")
 class DelimitedScan:
     """One pass over a text table."""
 
-    def __init__(self, source: Source, header: Header) -> None:
+    def __init__(self, source: TableSource, header: Header) -> None:
         self._source, self._header = source, header
         self._line = header.first_line  # of the next row
         self._bad_rows = [*header.rows_above]  # since the last batch
 
-    def batches(self) -> Generator[Batch, None, None]:
+    def batches(self) -> Generator[RowBatch, None, None]:
         names = self._header.names
         with text.opened(self._source) as file:
             for _ in range(self._line - 1):
@@ -52,13 +52,13 @@ class DelimitedScan:
                 else:
                     yield self._parsed(block, file)
 
-    def _parsed(self, block: str, file: IO[str]) -> Batch:
+    def _parsed(self, block: str, file: IO[str]) -> RowBatch:
         records = [record for record in self._records(block, file) if self._fits(*record)]
         lines, cells, texts = zip(*records, strict=True) if records else ((), (), ())
         padded = itertools.zip_longest(self._header.names, *cells, fillvalue="")
         columns = itertools.islice(padded, len(self._header.names))
         rows = pa.table({name: pa.array(column, pa.string()) for name, *column in columns})
-        return self._only_data(Batch(np.array(lines, np.int64), rows, texts.__getitem__), rows)
+        return self._only_data(RowBatch(np.array(lines, np.int64), rows, texts.__getitem__), rows)
 
     def _scanned(self, block: str) -> pa.Table | None:
         """Return the block's rows, if each of its lines is one well-formed row."""
@@ -131,13 +131,13 @@ class DelimitedScan:
             self._bad_rows.append(BadRow(line, f"{len(cells)} fields under {width} columns", row))
         return False
 
-    def _only_data(self, batch: Batch, rows: pa.Table) -> Batch:
+    def _only_data(self, batch: RowBatch, rows: pa.Table) -> RowBatch:
         """Trim the cells, and leave out empty rows, a header that comes again, and totals."""
         rows = pa.table([*map(pc.utf8_trim_whitespace, rows.columns)], rows.column_names)
         firsts = pa.array(["", *_TOTALS, *map(str.lower, self._header.cells[:1])])
         is_data = ~pc.is_in(pc.ascii_lower(rows[0]), firsts).to_numpy()
         odd = np.flatnonzero(~is_data).tolist()
-        for at, row in zip(odd, Batch(batch.lines, rows).fields(odd), strict=True):
+        for at, row in zip(odd, RowBatch(batch.lines, rows).fields(odd), strict=True):
             name, *others = cells = [*row.values()]
             if name.lower() in _TOTALS and all(parse_number(c) is not None for c in others if c):
                 line = int(batch.lines[at])
@@ -146,7 +146,7 @@ class DelimitedScan:
                 is_data[at] = any(cells) and cells != self._header.cells
         kept, bad_rows, self._bad_rows = np.flatnonzero(is_data), sorted(self._bad_rows), []
         rows = rows.take(kept) if odd else rows
-        return Batch(batch.lines[kept], rows, lambda at: batch.text_of(kept[at]), bad_rows)
+        return RowBatch(batch.lines[kept], rows, lambda at: batch.text_of(kept[at]), bad_rows)
 
 
 def _unquoted(cell: str) -> str:

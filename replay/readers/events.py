@@ -8,11 +8,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_digest
 
-from tidemem.replay.readers.batches import Batch, Cells, Errors, is_absent, is_text, parsed, where
+from tidemem.replay.readers.batches import (
+    Cells,
+    Errors,
+    RowBatch,
+    is_absent,
+    is_text,
+    parsed,
+    where,
+)
 from tidemem.replay.readers.reports import FileReport
 from tidemem.replay.readers.sources import readable
-from tidemem.replay.readers.tables import Table
-from tidemem.replay.readers.times import Times
+from tidemem.replay.readers.tables import InputTable
+from tidemem.replay.readers.times import TimeParser
 from tidemem.schemas import parsing
 from tidemem.schemas.errors import RecordError
 from tidemem.schemas.limits import ID_CHARACTERS, TEXT_CHARACTERS
@@ -23,7 +31,9 @@ _STRING, _FLOAT, _BOOL = pa.string(), pa.float64(), pa.bool_()
 _EXACT_FLOAT32 = 2**24
 
 
-def read_events(table: Table, times: Times, report: FileReport) -> Iterator[tuple[Batch, pa.Table]]:
+def read_events(
+    table: InputTable, times: TimeParser, report: FileReport
+) -> Iterator[tuple[RowBatch, pa.Table]]:
     """Yield each batch and its usable events, each with its `place` in the batch."""
     with readable(name := table.source.name):
         for batch in table.batches():
@@ -36,7 +46,9 @@ def read_events(table: Table, times: Times, report: FileReport) -> Iterator[tupl
             yield batch, events.take(np.delete(places, [*errors])) if errors else events
 
 
-def _events(batch: Batch, table: Table, times: Times) -> tuple[pa.Table, Errors, dict[str, Errors]]:
+def _events(
+    batch: RowBatch, table: InputTable, times: TimeParser
+) -> tuple[pa.Table, Errors, dict[str, Errors]]:
     """Return each row's event, the errors that cost a row, and those that cost only a field."""
     cells = partial(table.cells, batch)
     errors: Errors = {}

@@ -15,19 +15,19 @@ import pyarrow.parquet as pq
 from pyarrow import json as arrow_json
 
 from tidemem.replay.readers import text
-from tidemem.replay.readers.batches import BadRow, Batch
+from tidemem.replay.readers.batches import BadRow, RowBatch
 from tidemem.replay.readers.delimited import DelimitedScan
 from tidemem.replay.readers.header import find_header, is_time
-from tidemem.replay.readers.reading import Reading
+from tidemem.replay.readers.reading import ReadOptions
 from tidemem.replay.readers.scratch import cursor, write_copy
-from tidemem.replay.readers.sources import NoTableError, SizeLimit, Source, readable
+from tidemem.replay.readers.sources import NoTableError, SizeLimit, TableSource, readable
 from tidemem.schemas.errors import InputError, RecordError
 from tidemem.schemas.limits import MIB, ROW_CHARACTERS
 from tidemem.schemas.literals import parse_json, parse_json_object, parse_python
 from tidemem.schemas.parsing import Fields
 
 # Reads a source's rows from the start. Given a schema, it may leave out the other columns.
-Scan = Callable[[pa.Schema | None], Generator[Batch, None, None]]
+Scan = Callable[[pa.Schema | None], Generator[RowBatch, None, None]]
 
 _UNREAD_FORMATS = {
     rb"\x80[\x02-\x05]": "a pickle, which is never opened, as it could run code",
@@ -47,7 +47,7 @@ _ARRAY_LINE = re.compile(r'\s*+\[ *+["\d][^\n,]*+,[^\n]*\][ \t]*+\n')
 _OBJECTS = "FROM read_json_objects($path, format = $form, maximum_object_size = $size)"
 
 
-def open_scan(source: Source, reading: Reading) -> Scan:
+def open_scan(source: TableSource, reading: ReadOptions) -> Scan:
     """Find the source's format, make any copy that it needs, and return the reader of its rows."""
     with readable(source.name):
         with source.open() as file:
@@ -75,7 +75,7 @@ def open_scan(source: Source, reading: Reading) -> Scan:
         return lambda _: DelimitedScan(source, header).batches()
 
 
-def _parquet(source: Source) -> Generator[Batch, None, None]:
+def _parquet(source: TableSource) -> Generator[RowBatch, None, None]:
     with source.path.open("rb") as stream:
         file, source.form, first = pq.ParquetFile(stream), "Parquet", 1
         size = sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups))
@@ -85,7 +85,7 @@ def _parquet(source: Source) -> Generator[Batch, None, None]:
         width = max([size // max(file.metadata.num_rows, 1), *widths])
         for rows in file.iter_batches(min(1 + _BATCH_BYTES // width, 32_768), use_threads=False):
             table = pa.table([*map(_plain_type, rows.columns)], rows.schema.names)
-            yield Batch(np.arange(first, first := first + len(rows)), table)
+            yield RowBatch(np.arange(first, first := first + len(rows)), table)
 
 
 def _plain_type(cells: pa.Array) -> pa.Array:
@@ -102,7 +102,7 @@ def _plain_type(cells: pa.Array) -> pa.Array:
     return cells
 
 
-def _json_lines(source: Source, wanted: pa.Schema | None) -> Generator[Batch, None, None]:
+def _json_lines(source: TableSource, wanted: pa.Schema | None) -> Generator[RowBatch, None, None]:
     """Yield the rows. Arrow reads a block at once if each line has the `wanted` types."""
     how = arrow_json.ParseOptions(explicit_schema=wanted, unexpected_field_behavior="ignore")
     whole = arrow_json.ReadOptions(use_threads=False, block_size=8 * text.BLOCK)
@@ -117,7 +117,7 @@ def _json_lines(source: Source, wanted: pa.Schema | None) -> Generator[Batch, No
             yield _parsed(first, block.split("\n"), _object)
 
 
-def _blocks(source: Source) -> Iterator[tuple[int, str]]:
+def _blocks(source: TableSource) -> Iterator[tuple[int, str]]:
     """Yield the text in blocks of whole lines, each with its first line's number."""
     with text.opened(source) as file:
         first = 1
@@ -126,7 +126,7 @@ def _blocks(source: Source) -> Iterator[tuple[int, str]]:
             first += block.count("\n")
 
 
-def _json_arrays(source: Source, first_line: str) -> Generator[Batch, None, None]:
+def _json_arrays(source: TableSource, first_line: str) -> Generator[RowBatch, None, None]:
     """Yield the rows of an array on each line. The first names the columns, unless it is data."""
     try:
         names, source.form = parse_json(first_line), "JSON Lines"
@@ -146,7 +146,7 @@ def _json_arrays(source: Source, first_line: str) -> Generator[Batch, None, None
         yield _parsed(first + skipped, block.split("\n")[skipped:], parse)
 
 
-def _plain_json(source: Source, form: str) -> Iterator[bytes]:
+def _plain_json(source: TableSource, form: str) -> Iterator[bytes]:
     """Yield the document without comments, code fences, or a comma after its last value."""
     without_remarks, chunks = partial(re.sub, rf"\n[ \t]*{_REMARK}", "\n"), text.chunks(source)
     last = "\n" + next(chunks)
@@ -159,7 +159,7 @@ def _plain_json(source: Source, form: str) -> Iterator[bytes]:
     yield re.sub(r",\s*+\]\s*+$", "]", last).encode()
 
 
-def _json_document(source: Source, copy: Path, form: str) -> Generator[Batch, None, None]:
+def _json_document(source: TableSource, copy: Path, form: str) -> Generator[RowBatch, None, None]:
     """Yield the objects of an array, or those that span several lines, numbered from 1."""
     source.form, first, given = "JSON", 1, {"path": str(copy), "form": form, "size": ROW_CHARACTERS}
     try:
@@ -172,7 +172,7 @@ def _json_document(source: Source, copy: Path, form: str) -> Generator[Batch, No
         raise InputError(f"{source.name} is cut off or broken ({cause})") from None
 
 
-def _parsed(first: int, texts: list[str], parse: Callable[[str], Fields]) -> Batch:
+def _parsed(first: int, texts: list[str], parse: Callable[[str], Fields]) -> RowBatch:
     rows, places, bad_rows = [], [], []
     for at, row in enumerate(map(str.strip, texts)):
         try:
@@ -183,7 +183,9 @@ def _parsed(first: int, texts: list[str], parse: Callable[[str], Fields]) -> Bat
                 places.append(at)
         except RecordError as error:
             bad_rows.append(BadRow(first + at, str(error), row[:MIB]))
-    return Batch(np.array(places, np.int64) + first, rows, lambda at: texts[places[at]], bad_rows)
+    return RowBatch(
+        np.array(places, np.int64) + first, rows, lambda at: texts[places[at]], bad_rows
+    )
 
 
 def _object(row: str) -> Fields:

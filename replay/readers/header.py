@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from tidemem.replay.readers.batches import BadRow
-from tidemem.replay.readers.reading import POSITION, Reading
-from tidemem.replay.readers.sources import EmptyError, NoTableError, Source
+from tidemem.replay.readers.reading import POSITION, ReadOptions
+from tidemem.replay.readers.sources import EmptyError, NoTableError, TableSource
 from tidemem.schemas.dates import date_readings, parse_date
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.limits import COLUMNS, ROW_CHARACTERS
@@ -36,7 +36,7 @@ class Header(NamedTuple):
     rows_above: list[BadRow]
 
 
-def find_header(source: Source, opening: str, reading: Reading) -> Header:
+def find_header(source: TableSource, opening: str, reading: ReadOptions) -> Header:
     """Return what a table's first lines show, and note its separator and form in the source."""
     lines = opening.split("\n")
     filled = (pair for pair in enumerate(lines, 1) if not BLANK.fullmatch(pair[1]))
@@ -80,7 +80,9 @@ def is_time(cell: str) -> bool:
     return bool(parse_date(cell) or date_readings(cell))
 
 
-def _header_line(lines: dict[int, str], reading: Reading, is_sheet: bool) -> tuple[str, _Rows, int]:
+def _header_line(
+    lines: dict[int, str], reading: ReadOptions, is_sheet: bool
+) -> tuple[str, _Rows, int]:
     """Return the separator, the lines' cells, and the header's line, or 0 if there is none.
 
     The header is the line that names most fields, or else the first that is as wide as most.

@@ -12,12 +12,12 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from tidemem.replay.readers.attributes import attributes_of
-from tidemem.replay.readers.batches import Batch, Errors, Pick, joined, values_of
+from tidemem.replay.readers.batches import Errors, Pick, RowBatch, joined, values_of
 from tidemem.replay.readers.reports import FileReport
 from tidemem.replay.readers.sources import readable
-from tidemem.replay.readers.tables import Table
-from tidemem.replay.readers.times import Times
-from tidemem.schemas.attributes import Lose
+from tidemem.replay.readers.tables import InputTable
+from tidemem.replay.readers.times import TimeParser
+from tidemem.schemas.attributes import OnLostField
 from tidemem.schemas.errors import RecordError
 from tidemem.schemas.limits import ATTRIBUTE_CHARACTERS
 from tidemem.schemas.names import NO_ID
@@ -48,7 +48,7 @@ _SCRAPED_CHARACTERS = 1000
 _NO_GENRES = "(no genres listed)"
 
 
-def read_items(table: Table, times: Times, report: FileReport) -> Iterator[Item]:
+def read_items(table: InputTable, times: TimeParser, report: FileReport) -> Iterator[Item]:
     with readable(name := table.source.name):
         for batch in table.batches():
             errors = Errors()
@@ -67,7 +67,7 @@ def read_items(table: Table, times: Times, report: FileReport) -> Iterator[Item]
 
 
 def items_in_log(
-    table: Table, batch: Batch, events: pa.Table, report: FileReport
+    table: InputTable, batch: RowBatch, events: pa.Table, report: FileReport
 ) -> Iterator[Item]:
     """Yield the events' items, each as the last of its rows that has a title describes it."""
     titles = values_of(table.cells(batch, "title"))
@@ -81,7 +81,7 @@ def items_in_log(
             lose("item's description", error)
 
 
-def latest_items(records: Iterable[tuple[Item, Table]]) -> list[Item]:
+def latest_items(records: Iterable[tuple[Item, InputTable]]) -> list[Item]:
     """Return each item as it stands at last. A later file replaces only the fields that it has."""
     latest: dict[str, Item] = {}
     lacking = cache(lambda table: set(ITEM_VALUES).difference(table.columns.found))
@@ -96,7 +96,9 @@ def latest_items(records: Iterable[tuple[Item, Table]]) -> list[Item]:
     return [replace(latest[item_id], dates={}) for item_id in sorted(latest)]
 
 
-def _item(row: Fields, table: Table, lose: Lose, updated_at: float | None = None) -> Item:
+def _item(
+    row: Fields, table: InputTable, lose: OnLostField, updated_at: float | None = None
+) -> Item:
     """Return the row's item, without any bad price, stock flag or attribute. `lose` is told."""
     picks, layout = table.columns.picks, table.columns.layout
     fields = {field: _value(row, picks[field]) for field in _FIELDS if picks.get(field)}

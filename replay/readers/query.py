@@ -10,20 +10,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tidemem.replay.readers.batches import Batch
+from tidemem.replay.readers.batches import RowBatch
 from tidemem.replay.readers.formats import open_scan
-from tidemem.replay.readers.reading import Reading
+from tidemem.replay.readers.reading import ReadOptions
 from tidemem.replay.readers.reports import FileReport
 from tidemem.replay.readers.scratch import connect
-from tidemem.replay.readers.sources import EmptyError, Source, readable
+from tidemem.replay.readers.sources import EmptyError, TableSource, readable
 from tidemem.schemas.errors import InputError
 
 _UNCOMPRESSED = {"use_dictionary": False, "compression": None}  # or it might be taken for a bomb
 
 
 def queried(
-    sources: Sequence[Source], reading: Reading, report: FileReport, scratch: Path
-) -> Source:
+    sources: Sequence[TableSource], reading: ReadOptions, report: FileReport, scratch: Path
+) -> TableSource:
     """Run the query over a table for each file, by its name, and `log` for all of them."""
     query, path = reading.query or "", scratch / "copy-of-query"
     views: dict[str, list[int]] = {}
@@ -52,14 +52,14 @@ def queried(
             cause = " ".join(str(error).partition("\n\nLINE")[0].split())
             tables = ", ".join(views)
             raise InputError(f"--query failed: {cause} Its tables are: {tables}.") from None
-    return Source("the result of --query", report.path, path, scratch, is_query=True)
+    return TableSource("the result of --query", report.path, path, scratch, is_query=True)
 
 
 def _load(
     database: duckdb.DuckDBPyConnection,
     name: str,
-    source: Source,
-    reading: Reading,
+    source: TableSource,
+    reading: ReadOptions,
     report: FileReport,
 ) -> None:
     """Copy the source's rows into a new table of the name, and report its bad rows."""
@@ -81,7 +81,7 @@ def _load(
         database.execute(f"CREATE OR REPLACE TABLE {name} AS {typed}", {"shape": shape})
 
 
-def _table(batch: Batch, source: Source) -> pa.Table:
+def _table(batch: RowBatch, source: TableSource) -> pa.Table:
     if not isinstance(batch.rows, pa.Table):
         return pa.table({"row": [msgspec.json.encode(row).decode() for row in batch.rows]})
     if not source.separator:

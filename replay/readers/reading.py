@@ -26,7 +26,7 @@ POSITION = re.compile(r"[1-9][0-9]{0,4}")
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class ReadOptions:
     # By the contract's field: a column's name, its position from 1, or "" for none.
     columns: Mapping[str, str] = field(default_factory=dict)
     item_columns: Mapping[str, str] = field(default_factory=dict)

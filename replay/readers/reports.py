@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tidemem.replay.readers.batches import BadRow, Batch, Errors
+from tidemem.replay.readers.batches import BadRow, Errors, RowBatch
 from tidemem.replay.readers.reading import DEFAULT_REJECT_SHARE
 from tidemem.replay.readers.rejects import Rejects
-from tidemem.replay.readers.tables import Table
+from tidemem.replay.readers.tables import InputTable
 from tidemem.schemas.errors import InputError, NoIdError, RecordError
 
 _SHOWN_REJECTS = 20
@@ -30,7 +30,7 @@ class FileReport:
     path: Path  # the first that the user named
     rejects: Rejects
     max_rejects: float | None
-    tables: Sequence[Table] = ()
+    tables: Sequence[InputTable] = ()
     origins: Sequence[Path] = ()  # the user's files, if a query made the table from them
     rows: int = 0
     rejected: int = 0
@@ -57,7 +57,7 @@ class FileReport:
         together = hashlib.sha256("".join(digests).encode()).hexdigest()
         return digests[0] if len(digests) == 1 else together
 
-    def count(self, name: str, batch: Batch, errors: Errors) -> None:
+    def count(self, name: str, batch: RowBatch, errors: Errors) -> None:
         """Count a batch's rows, and reject its bad rows and those with errors, in line order."""
         rejected = [(row, False) for row in batch.bad_rows]
         for (at, error), fields in zip(errors.items(), batch.fields([*errors]), strict=True):

@@ -50,7 +50,7 @@ class EmptyError(NoTableError):
 
 
 @dataclass(slots=True, eq=False)
-class Source:
+class TableSource:
     """A file, an archive's member or a workbook's sheet, and what reading it has shown."""
 
     name: str
@@ -94,7 +94,7 @@ def readable(name: str) -> Iterator[None]:
 class SizeLimit:
     """Refuses a decompression bomb, by counting all that comes out of a file at any depth."""
 
-    def __init__(self, source: Source, free: int | None = None) -> None:
+    def __init__(self, source: TableSource, free: int | None = None) -> None:
         self._name, self._free = source.name, free or limits.FREELY_UNPACKED_BYTES
         self._room = max(self._free, UNPACKED_RATIO * source.path.stat().st_size)
 
@@ -112,22 +112,22 @@ class SizeLimit:
             yield chunk
 
 
-class Finder:
+class SourceFinder:
     """Finds the sources under paths. If there are `members`, only those that match one are read."""
 
     def __init__(self, scratch: Path, members: Sequence[str] = ()) -> None:
         self._scratch, self._members = scratch, members
         self.skipped: dict[str, str] = {}  # why, by name
 
-    def find(self, paths: Sequence[Path]) -> list[Source]:
+    def find(self, paths: Sequence[Path]) -> list[TableSource]:
         return [source for path in paths for source in sorted(self._under(path), key=_natural)]
 
-    def _under(self, path: Path) -> Iterator[Source]:
+    def _under(self, path: Path) -> Iterator[TableSource]:
         with readable(str(path)):
             if path.exists() and not (path.is_dir() or path.is_file()):
                 raise InputError(f"{path} is a pipe or a device; save its content to a file first")
             for file in self._files_in(path) if path.is_dir() else [path]:
-                source = Source(str(file), file, file, self._scratch, is_member=file != path)
+                source = TableSource(str(file), file, file, self._scratch, is_member=file != path)
                 try:
                     yield from filter(self._is_read, self._unpack(source, SizeLimit(source)))
                 except InputError:
@@ -155,13 +155,13 @@ class Finder:
     def _is_chosen(self, name: str) -> bool:
         return any(fnmatch.fnmatch(f"/{name}/", f"*/{pattern}/*") for pattern in self._members)
 
-    def _is_read(self, source: Source) -> bool:
+    def _is_read(self, source: TableSource) -> bool:
         return not (self._members and source.is_member) or self._is_chosen(source.name)
 
-    def _unpack(self, source: Source, limit: SizeLimit, depth: int = 0) -> list[Source]:
+    def _unpack(self, source: TableSource, limit: SizeLimit, depth: int = 0) -> list[TableSource]:
         """Return the sources that are packed in this one, or else itself."""
 
-        def unpacked(inner: Source, content: IO[bytes]) -> list[Source]:
+        def unpacked(inner: TableSource, content: IO[bytes]) -> list[TableSource]:
             if depth == ARCHIVE_DEPTH:
                 raise InputError(f"{inner.name} is packed more than {depth} deep; unpack it")
             copy = write_copy(self._scratch, limit.counted(iter(partial(content.read, MIB), b"")))
@@ -186,7 +186,7 @@ class Finder:
                 return [source]  # another kind of workbook, which is refused by name later
             else:
                 members = _zip_members(archive, source.name)
-            found: list[Source] = []
+            found: list[TableSource] = []
             for count, (inner, content) in enumerate(members, 1):
                 name = f"{source.name}/{inner.removeprefix('./')}"
                 if self._is_wanted(name, inner, content is not None) and content:
@@ -220,7 +220,7 @@ def _zip_members(archive: zipfile.ZipFile, name: str) -> _Members:
         yield member.filename, archive.open(member)
 
 
-def _natural(source: Source) -> list[str]:
+def _natural(source: TableSource) -> list[str]:
     """Return a key that sorts `part-2` before `part-10`, and keeps sheets in their order."""
     name = source.name.rpartition("/")[0] if source.is_sheet else source.name
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]

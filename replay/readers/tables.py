@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from tidemem.replay.readers.batches import BadRow, Batch, Cells
+from tidemem.replay.readers.batches import BadRow, Cells, RowBatch
 from tidemem.replay.readers.columns import ITEMS, LOG, OWN, Columns, MissingColumnsError, Role
 from tidemem.replay.readers.formats import Scan, open_scan
-from tidemem.replay.readers.reading import Reading
-from tidemem.replay.readers.sources import EmptyError, NoTableError, Source, readable
+from tidemem.replay.readers.reading import ReadOptions
+from tidemem.replay.readers.sources import EmptyError, NoTableError, TableSource, readable
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.parsing import Fields
 
@@ -20,14 +20,14 @@ _SAMPLE_ROWS = 100
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Table:
-    source: Source
+class InputTable:
+    source: TableSource
     role: Role
     columns: Columns
     sample: list[Fields]  # its first rows
     scan: Scan
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[RowBatch]:
         """Yield the rows. Those of a log may have only the columns that hold its fields."""
         wanted = None
         if self.role is LOG and "attributes" not in self.columns.found:
@@ -37,26 +37,28 @@ class Table:
         with readable(self.source.name):
             yield from self.scan(wanted)
 
-    def cells(self, batch: Batch, field: str) -> Cells:
+    def cells(self, batch: RowBatch, field: str) -> Cells:
         return batch.cells(self.columns.picks.get(field, []))
 
 
-class Sorter:
+class TableClassifier:
     """Sorts sources into tables, and adds to `skipped` the reason for each that is neither."""
 
-    def __init__(self, reading: Reading, skipped: dict[str, str]) -> None:
+    def __init__(self, reading: ReadOptions, skipped: dict[str, str]) -> None:
         self._reading, self._skipped = reading, skipped
-        self._refusals: dict[Source, NoTableError] = {}
+        self._refusals: dict[TableSource, NoTableError] = {}
         self._open = cache(lambda source: _open(source, reading))
 
-    def log(self, sources: Sequence[Source], paths: Sequence[Path]) -> list[Table]:
+    def log(self, sources: Sequence[TableSource], paths: Sequence[Path]) -> list[InputTable]:
         tables = self._tables(sources, paths, LOG, self._as_log)
         main = [table for table in tables if not table.columns.layout.is_side] or tables
         for table in (table for table in tables if table not in main):
             self._skipped[table.source.name] = "tips or tags, beside the reviews"
         return main
 
-    def items(self, sources: Sequence[Source], paths: Sequence[Path], log: Table) -> list[Table]:
+    def items(
+        self, sources: Sequence[TableSource], paths: Sequence[Path], log: InputTable
+    ) -> list[InputTable]:
         """Return the tables of items. With no paths, they are those that lay with the log."""
         key = log.columns.read_from("item_id")[0]
         beside = [s for s, why in self._refusals.items() if isinstance(why, MissingColumnsError)]
@@ -65,11 +67,11 @@ class Sorter:
 
     def _tables(
         self,
-        sources: Sequence[Source],
+        sources: Sequence[TableSource],
         paths: Sequence[Path],
         role: Role,
-        table_of: Callable[[Source], Table],
-    ) -> list[Table]:
+        table_of: Callable[[TableSource], InputTable],
+    ) -> list[InputTable]:
         tables = []
         if is_alone := len(sources) == 1 and bool(paths):  # an archive of one file is that file
             sources[0].is_member = False
@@ -96,7 +98,7 @@ class Sorter:
             raise InputError(f"{role.flag} names columns that none of the files has")
         return tables
 
-    def _as_log(self, source: Source) -> Table:
+    def _as_log(self, source: TableSource) -> InputTable:
         sample, scan = self._open(source)
         try:
             columns = Columns(LOG, source, sample).matched(self._reading.columns)
@@ -107,9 +109,9 @@ class Sorter:
             if {"user_id", "item_id"} <= error.found and not source.name.endswith(".text"):
                 raise InputError(f"{error} To leave it out, choose files with --member.") from None
             raise
-        return Table(source, LOG, columns, sample, scan)
+        return InputTable(source, LOG, columns, sample, scan)
 
-    def _as_items(self, source: Source, key: str, is_under_flag: bool) -> Table:
+    def _as_items(self, source: TableSource, key: str, is_under_flag: bool) -> InputTable:
         sample, scan = self._open(source)
         of_log, is_named = _fields_of_log(source, sample), is_under_flag and not source.is_member
         if not is_named and ("user_id" in of_log or {"timestamp", "text"} <= of_log):
@@ -123,10 +125,10 @@ class Sorter:
             raise InputError(f"{source.name} holds interactions; --items takes the file of items")
         if "user_id" not in of_log and "attributes" not in self._reading.item_columns:
             columns.take_others_as_attributes()
-        return Table(source, ITEMS, columns, sample, scan)
+        return InputTable(source, ITEMS, columns, sample, scan)
 
 
-def _fields_of_log(source: Source, sample: list[Fields]) -> set[str]:
+def _fields_of_log(source: TableSource, sample: list[Fields]) -> set[str]:
     """Return the log's fields that a table has, and its layout's name if it has all."""
     try:
         columns = Columns(LOG, source, sample).matched({})
@@ -135,7 +137,7 @@ def _fields_of_log(source: Source, sample: list[Fields]) -> set[str]:
     return {*columns.found, columns.layout.name}
 
 
-def _open(source: Source, reading: Reading) -> tuple[list[Fields], Scan]:
+def _open(source: TableSource, reading: ReadOptions) -> tuple[list[Fields], Scan]:
     """Return the source's first rows and its reader, unless it begins with nothing but bad rows."""
     scan, bad_rows = open_scan(source, reading), list[BadRow]()
     with closing(scan(None)) as batches, readable(source.name):

@@ -11,9 +11,9 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from tidemem.replay.readers.batches import Batch
+from tidemem.replay.readers.batches import RowBatch
 from tidemem.replay.readers.scratch import write_copy
-from tidemem.replay.readers.sources import NoTableError, SizeLimit, Source
+from tidemem.replay.readers.sources import NoTableError, SizeLimit, TableSource
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.limits import MIB, ROW_CHARACTERS
 
@@ -27,12 +27,16 @@ _LONGEST_ACCENTS = 3  # in a row; other scripts fill whole words
 
 
 @contextmanager
-def opened(source: Source, codec: str = "utf-8-sig", errors: str = "strict") -> Iterator[IO[str]]:
+def opened(
+    source: TableSource, codec: str = "utf-8-sig", errors: str = "strict"
+) -> Iterator[IO[str]]:
     with source.open() as file, io.TextIOWrapper(file, codec, errors) as text:
         yield text
 
 
-def chunks(source: Source, encoding: str = "utf-8-sig", errors: str = "strict") -> Iterator[str]:
+def chunks(
+    source: TableSource, encoding: str = "utf-8-sig", errors: str = "strict"
+) -> Iterator[str]:
     """Yield the whole text, unless it unpacks to more than the limit."""
     with opened(source, encoding, errors) as file:
         yield from SizeLimit(source).counted(iter(partial(file.read, BLOCK), ""))
@@ -47,13 +51,13 @@ def read_block(file: IO[str], size: int) -> str:
     return block + "\n" * (block[-1:] not in "\n")
 
 
-def batch_of_lines(first: int, block: str, rows: pa.Table) -> Batch:
+def batch_of_lines(first: int, block: str, rows: pa.Table) -> RowBatch:
     """Return the rows of a block that has one on each line."""
     lines = cache(partial(block.split, "\n"))
-    return Batch(np.arange(len(rows)) + first, rows, lambda at: lines()[at])
+    return RowBatch(np.arange(len(rows)) + first, rows, lambda at: lines()[at])
 
 
-def convert_to_utf8(source: Source, head: bytes, named: str | None) -> None:
+def convert_to_utf8(source: TableSource, head: bytes, named: str | None) -> None:
     """Point the source at a copy in UTF-8, if it is in another encoding.
 
     The `named` one is for a file that is not Unicode, since it may be meant for another file.
@@ -81,7 +85,7 @@ def convert_to_utf8(source: Source, head: bytes, named: str | None) -> None:
     source.path = write_copy(source.scratch, map(str.encode, texts))
 
 
-def _accents(source: Source, undecoded: re.Match[str]) -> str:
+def _accents(source: TableSource, undecoded: re.Match[str]) -> str:
     """Read bytes that are not UTF-8 as Windows-1252, in which Excel saves CSV."""
     if len(undecoded[0]) > _LONGEST_ACCENTS:
         raise InputError(

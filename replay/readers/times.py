@@ -12,10 +12,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tidemem.replay.readers.batches import Batch, Cells, Errors, is_text, parsed, values_of, where
-from tidemem.replay.readers.reading import Reading
+from tidemem.replay.readers.batches import (
+    Cells,
+    Errors,
+    RowBatch,
+    is_text,
+    parsed,
+    values_of,
+    where,
+)
+from tidemem.replay.readers.reading import ReadOptions
 from tidemem.replay.readers.scratch import cursor
-from tidemem.replay.readers.tables import Table
+from tidemem.replay.readers.tables import InputTable
 from tidemem.schemas import dates
 from tidemem.schemas.dates import ORDERS, UNORDERED, Order, date_readings, parse_date
 from tidemem.schemas.errors import InputError, RecordError
@@ -40,21 +48,25 @@ _QUARTER_HOUR = 900 * 10**6  # clocks change only on one
 _PATTERNS = 4  # the most that DuckDB tries on a column
 
 
-def with_times(tables: Sequence[Table], reading: Reading) -> list[tuple[Table, "Times"]]:
+def with_times(
+    tables: Sequence[InputTable], reading: ReadOptions
+) -> list[tuple[InputTable, "TimeParser"]]:
     """Pair each table with the reader of its times. What is ambiguous is refused at once."""
     of_all = cache(lambda: _orders_shown("", tables))
-    return [(table, Times(table, reading, of_all)) for table in tables]
+    return [(table, TimeParser(table, reading, of_all)) for table in tables]
 
 
-class Times:
+class TimeParser:
     """Reads one table's times as Unix seconds. `of_all` gives the orders that all tables show."""
 
-    def __init__(self, table: Table, reading: Reading, of_all: Callable[[], _Orders]) -> None:
+    def __init__(
+        self, table: InputTable, reading: ReadOptions, of_all: Callable[[], _Orders]
+    ) -> None:
         self._source, self._field = table.source, table.role.time_field
         self._zone = reading.timezone
         self._column = " + ".join(table.columns.read_from(self._field))
         self._place = f"{table.source.name}: the column {self._column!r}"
-        first_rows = Batch(np.arange(len(table.sample)), table.sample)
+        first_rows = RowBatch(np.arange(len(table.sample)), table.sample)
         sample = values_of(table.cells(first_rows, self._field))
         order = next((order for order in ORDERS if order == reading.date_format), None)
         self._orders: _Orders = dict.fromkeys("./-", order) if order else {}
@@ -187,7 +199,7 @@ class Times:
 
 
 def _orders_shown(
-    place: str, tables: Iterable[Table], otherwise: Callable[[], _Orders] | None = None
+    place: str, tables: Iterable[InputTable], otherwise: Callable[[], _Orders] | None = None
 ) -> _Orders:
     """Return the one order that fits the dates. If several do, `otherwise` may settle it."""
     days, possible, narrowed_by = _days(tables), dict[str, set[Order]](), dict[str, str]()
@@ -213,7 +225,7 @@ def _orders_shown(
     return {mark: min(left) for mark, left in possible.items()}
 
 
-def _days(tables: Iterable[Table]) -> dict[tuple[str, str], str]:
+def _days(tables: Iterable[InputTable]) -> dict[tuple[str, str], str]:
     """Return each distinct day whose order is open, with its separator, and where it first is."""
     found: dict[tuple[str, str], str] = {}
     for table, batch in ((each, batch) for each in tables for batch in each.batches()):

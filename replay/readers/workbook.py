@@ -9,7 +9,7 @@ from typing import Any
 import openpyxl
 
 from tidemem.replay.readers.scratch import write_copy
-from tidemem.replay.readers.sources import SizeLimit, Source
+from tidemem.replay.readers.sources import SizeLimit, TableSource
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.limits import MIB, WORKBOOK_TEXT_BYTES
 
@@ -17,8 +17,8 @@ _EXACT_BELOW = 1e15  # a spreadsheet keeps fifteen digits
 
 
 def sheets_as_csv(
-    book: Source, archive: zipfile.ZipFile, limit: SizeLimit, skipped: dict[str, str]
-) -> list[Source]:
+    book: TableSource, archive: zipfile.ZipFile, limit: SizeLimit, skipped: dict[str, str]
+) -> list[TableSource]:
     """Return a source for each visible sheet, and add the hidden ones to `skipped`."""
     sizes = {part.filename: part.file_size for part in archive.infolist()}
     SizeLimit(book, free=MIB).add(sum(sizes.values()))  # parsed, XML takes 100 times its size
@@ -41,7 +41,7 @@ def sheets_as_csv(
             raise InputError(f"{book.name} is a damaged workbook ({why}); save it again") from None
     is_member = book.is_member or len(copies) > 1
     return [
-        Source(name, book.origin, copy, book.scratch, is_member, is_sheet=True)
+        TableSource(name, book.origin, copy, book.scratch, is_member, is_sheet=True)
         for name, copy in copies.items()
     ]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from tidemem.replay.drift.scenarios import Scenario
+from tidemem.replay.drift.scenarios import DriftScenario
 from tidemem.replay.report.runs import InputFile, Run
 from tidemem.schemas.settings import DAY
 
@@ -44,7 +44,7 @@ def _scenario(run: Run) -> str:
     if run.results.drift is None:
         return "no experiment"
     scenario = run.results.drift.scenario
-    usual = msgspec.structs.asdict(Scenario(scenario.name))
+    usual = msgspec.structs.asdict(DriftScenario(scenario.name))
     own = msgspec.structs.asdict(scenario).items()
     return " ".join([scenario.name, *(f"{k}={value}" for k, value in own if value != usual[k])])
 

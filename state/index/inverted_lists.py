@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tidemem.state.index.slots import Slots
-from tidemem.state.index.store import Layout, Nearest
+from tidemem.state.index.store import Nearest, StoreState
 from tidemem.state.vectors import Floats, pack, stack, unit
 
 _EXACT_UP_TO = 8192  # where the two ways cost about the same
@@ -81,13 +81,13 @@ class InvertedLists:
         similarities, slots = zip(*(self._search(batch, k) for batch in batches), strict=True)
         return np.concatenate(similarities), np.concatenate(slots)
 
-    def layout(self) -> Layout:
+    def layout(self) -> StoreState:
         lists = b"" if self._lists is None else faiss.serialize_index(self._lists).tobytes()
         vectors = pack(self._exact.reconstruct_n(0, len(self._slots)))
         serialized = msgspec.msgpack.encode((vectors, lists, self._tuning))
-        return Layout(self._slots.by_slot(), self._designed_for, serialized)
+        return StoreState(self._slots.by_slot(), self._designed_for, serialized)
 
-    def restore(self, layout: Layout) -> None:
+    def restore(self, layout: StoreState) -> None:
         vectors, lists, self._tuning = msgspec.msgpack.decode(
             layout.serialized, type=tuple[bytes, bytes, _Tuning]
         )

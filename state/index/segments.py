@@ -11,7 +11,7 @@ import numpy as np
 
 from tidemem.state.index.gpu import GPU_MAX_K
 from tidemem.state.index.slots import Searcher, Slots
-from tidemem.state.index.store import Layout, Nearest
+from tidemem.state.index.store import Nearest, StoreState
 from tidemem.state.vectors import Floats, pack, stack
 
 _SEGMENT = 65_536
@@ -61,11 +61,11 @@ class Segments:
         best = (np.arange(len(queries))[:, None], np.argsort(-similarities, kind="stable")[:, :k])
         return Nearest(keys[best], similarities[best])
 
-    def layout(self) -> Layout:
+    def layout(self) -> StoreState:
         keys = [key for segment in self._segments for key in segment.slots.by_slot()]
-        return Layout(keys, _SEGMENT, b"".join(pack(s.flat.vectors()) for s in self._segments))
+        return StoreState(keys, _SEGMENT, b"".join(pack(s.flat.vectors()) for s in self._segments))
 
-    def restore(self, layout: Layout) -> None:
+    def restore(self, layout: StoreState) -> None:
         size, row_bytes = layout.designed_for, 2 * self._dimension
         for first in range(0, len(layout.keys), size):
             flat = self._new_flat(self._dimension)

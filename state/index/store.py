@@ -15,7 +15,7 @@ class Nearest(NamedTuple):
     similarities: Floats
 
 
-class Layout(NamedTuple):
+class StoreState(NamedTuple):
     """All that a store holds beyond its keys' vectors."""
 
     keys: list[str | None]  # None is a tombstone
@@ -23,7 +23,7 @@ class Layout(NamedTuple):
     serialized: bytes
 
 
-class Store(Protocol):
+class VectorStore(Protocol):
     """It is made with the index's packed vectors by key, which it reads and never changes."""
 
     def add(self, keys: list[str]) -> None:
@@ -37,9 +37,9 @@ class Store(Protocol):
 
     def nearest(self, queries: Floats, k: int) -> Nearest: ...
 
-    def layout(self) -> Layout: ...
+    def layout(self) -> StoreState: ...
 
-    def restore(self, layout: Layout) -> None: ...
+    def restore(self, layout: StoreState) -> None: ...
 
 
 def nothing_found(queries: int, k: int) -> Nearest:

@@ -10,12 +10,12 @@ from tidemem.state.devices import torch_has_cuda
 from tidemem.state.index.gpu import FaissGpuFlat, TorchFlat
 from tidemem.state.index.inverted_lists import InvertedLists
 from tidemem.state.index.segments import Segments
-from tidemem.state.index.store import Layout, Nearest, Store, nothing_found
+from tidemem.state.index.store import Nearest, StoreState, VectorStore, nothing_found
 from tidemem.state.vectors import Floats
 
 Device = Literal["cpu", "gpu", "torch-cuda", "torch-cpu"]  # the first two are FAISS's
 
-_STORES: dict[str, Callable[[int, Mapping[str, bytes]], Store]] = {
+_STORES: dict[str, Callable[[int, Mapping[str, bytes]], VectorStore]] = {
     "faiss-cpu": InvertedLists,
     "faiss-gpu": partial(Segments, new_flat=FaissGpuFlat),
     "torch-cuda": partial(Segments, new_flat=partial(TorchFlat, device="cuda")),
@@ -106,4 +106,4 @@ class VectorIndex:
         self._pending = dict.fromkeys(self._vectors)
         if state.name == self.name:
             self._pending = dict.fromkeys(state.pending)
-            self._store.restore(Layout(state.keys, state.designed_for, state.serialized))
+            self._store.restore(StoreState(state.keys, state.designed_for, state.serialized))

@@ -8,7 +8,13 @@ import numpy as np
 from tidemem.schemas.tables import CatalogueItem, Concepts
 from tidemem.state.arrays import Ints, grown
 from tidemem.state.shared.catalogue import Catalogue
-from tidemem.state.shared.concepts import FACETS, PLACED_AT_ONCE, ConceptArrays, Placement, Wording
+from tidemem.state.shared.concepts import (
+    FACETS,
+    PLACED_AT_ONCE,
+    ConceptArrays,
+    ItemWords,
+    Placement,
+)
 from tidemem.state.shared.keywords import Keywords, Words
 from tidemem.state.shared.phrases import WORDS, Text, facets_of, words_of
 
@@ -103,8 +109,8 @@ class ConceptIndex:
         self._words = self._keywords.words(order, room)
         return self._placement.place(items, self._wording(), catalogue, order), self._words
 
-    def _wording(self) -> Wording:
-        return Wording(self.texts, self.facets, list(self.facet_names))
+    def _wording(self) -> ItemWords:
+        return ItemWords(self.texts, self.facets, list(self.facet_names))
 
     def _read(self, items: Iterable[int]) -> None:
         for number in items:

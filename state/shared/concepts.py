@@ -35,7 +35,7 @@ class ConceptArrays(NamedTuple):
     vectors: Directions  # by item
 
 
-class Learned(NamedTuple):
+class LearnedConcepts(NamedTuple):
     """The arrays of a `Concepts` row, in the order of their keys."""
 
     keys: Hashes
@@ -46,7 +46,7 @@ class Learned(NamedTuple):
     text_map: Floats  # from an item's embedding to a learned vector; its last row is added
 
     @classmethod
-    def of(cls, row: Concepts) -> "Learned":
+    def of(cls, row: Concepts) -> "LearnedConcepts":
         return cls(
             np.frombuffer(row.keys, "<u8"),
             np.frombuffer(row.strengths, "<f4"),
@@ -57,7 +57,7 @@ class Learned(NamedTuple):
         )
 
 
-class Wording(NamedTuple):
+class ItemWords(NamedTuple):
     """What the items' concepts are found in."""
 
     texts: Text  # by item
@@ -69,15 +69,15 @@ class Placement:
     """Each item's tastes and learned vector, under one round."""
 
     def __init__(self, row: Concepts) -> None:
-        self.row, self.learned = row, Learned.of(row)
-        self.numbers = numbers_of(self.learned.keys, row.verdicts)  # by key
+        self.row, self.learned = row, LearnedConcepts.of(row)
+        self.numbers = concept_numbers(self.learned.keys, row.verdicts)  # by key
         self.keys = np.zeros(0, np.uint64)  # the round's, and then other facets'
         self.arrays: ConceptArrays | None = None
         self._of_item = np.zeros((0, CONCEPTS), np.int32)
         self._vectors = Directions.empty(AXES)
 
     def place(
-        self, items: Ints, wording: Wording, catalogue: Catalogue, order: Ints
+        self, items: Ints, wording: ItemWords, catalogue: Catalogue, order: Ints
     ) -> ConceptArrays:
         """Find these items' tastes and vectors, and then index all items in that `order`."""
         learned, room = self.learned, len(wording.texts)
@@ -111,7 +111,7 @@ class Placement:
         return self.arrays
 
 
-def numbers_of(keys: Hashes, verdicts: Iterable[ConceptVerdict]) -> dict[int, int]:
+def concept_numbers(keys: Hashes, verdicts: Iterable[ConceptVerdict]) -> dict[int, int]:
     """Return each key's concept, from 1. One that a model merged has the number of the other."""
     numbers = {key: at for at, key in enumerate(keys.tolist(), 1)}
     merged = {v.key: v.into for v in verdicts if v.key in numbers and v.into in numbers}

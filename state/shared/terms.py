@@ -63,7 +63,7 @@ def _item_terms(text: str) -> Stems:
     return _terms(_LACKS.sub("no-", SPACED_FREE.sub(r"\1-free", folded(text))))
 
 
-class Postings:
+class TermIndex:
     """The numbers of the items that have each key."""
 
     def __init__(self) -> None:
@@ -86,11 +86,11 @@ class Terms:
     """A label is a category, a brand, an attribute's value, or the name of a flag that is set."""
 
     def __init__(self) -> None:
-        self.categories = Postings()  # by all of a category's terms
-        self.labels = Postings()  # by all of a label's terms
-        self.in_category = Postings()  # by one term, as are the rest
-        self.in_name = Postings()  # a title or any label
-        self.in_text = Postings()  # those, or a description
+        self.categories = TermIndex()  # by all of a category's terms
+        self.labels = TermIndex()  # by all of a label's terms
+        self.in_category = TermIndex()  # by one term, as are the rest
+        self.in_name = TermIndex()  # a title or any label
+        self.in_text = TermIndex()  # those, or a description
 
     def put(self, number: int, earlier: Item | None, item: Item) -> None:
         indexes = (self.categories, self.labels, self.in_category, self.in_name, self.in_text)
@@ -99,7 +99,7 @@ class Terms:
             index.change(number, old, new)
 
 
-def having(words: Iterable[str], index: Postings) -> Ints:
+def having(words: Iterable[str], index: TermIndex) -> Ints:
     """Return the items that have every one of the words."""
     found = [index.of(word) for word in words] or [np.zeros(0, np.int32)]
     return reduce(partial(np.intersect1d, assume_unique=True), found)

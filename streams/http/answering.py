@@ -10,7 +10,7 @@ from tidemem.operators.explain.explanation import Explanation, explain
 from tidemem.schemas.messages import Query
 from tidemem.schemas.requests import Recommendation
 from tidemem.schemas.tables import user_owner
-from tidemem.streams.http.node import Answer, Node, Question
+from tidemem.streams.http.node import Node, ReadRequest, ReadResult
 from tidemem.streams.stage import Send, Topic
 from tidemem.streams.stages.serve import answers
 from tidemem.streams.stages.understand import reads_with_a_model
@@ -22,7 +22,7 @@ _WAITING_FOR_MODELS = 8  # each holds one of the view's threads
 _Listed = tuple[Recommendation, bool]  # and whether the view was known to be up to date
 
 
-class Answering:
+class RequestBatcher:
     def __init__(self, node: Node) -> None:
         self._node = node
         self._waiting: list[tuple[Query, asyncio.Future[_Listed]]] = []
@@ -30,14 +30,14 @@ class Answering:
         self._encoder_slots = asyncio.Semaphore(_WAITING_FOR_MODELS)
         self._lm_slots = asyncio.Semaphore(_WAITING_FOR_MODELS)
 
-    async def answer(self, question: Question) -> Answer:
+    async def answer(self, question: ReadRequest) -> ReadResult:
         query = question.query
         found: tuple[object, bool]
         if question.wants == "memory":
             found = await self._node.read(partial(self._explained, query), [query.user_id])
         else:
             found = await (self._online if question.wants == "online" else self._by_method)(query)
-        return Answer(None if found[0] is None else msgspec.json.encode(found[0]), found[1])
+        return ReadResult(None if found[0] is None else msgspec.json.encode(found[0]), found[1])
 
     async def _online(self, query: Query) -> _Listed:
         """Return a list by the online ranker, with no language model."""

@@ -20,14 +20,14 @@ class UnavailableError(Exception):
     """It cannot be done now, and may be asked again."""
 
 
-class Question(Struct, frozen=True):
+class ReadRequest(Struct, frozen=True):
     """A request about one user: a list by the online ranker or by the method, or their memory."""
 
     wants: Literal["online", "by-method", "memory"]
     query: Query
 
 
-class Answer(Struct, frozen=True):
+class ReadResult(Struct, frozen=True):
     json: bytes | None  # None for the memory of an unknown user
     is_current: bool  # whether the view was known to be up to date
 
@@ -56,7 +56,7 @@ class Node(Probed, Protocol):
     async def read(self, work: Callable[[], _T], users: Collection[str] = ()) -> tuple[_T, bool]:
         """Run work on a view with those users, and say whether it was known to be up to date."""
 
-    async def answer(self, question: Question) -> Answer:
+    async def answer(self, question: ReadRequest) -> ReadResult:
         """Answer the question, from whichever process has the user's state."""
 
     async def users_starting(self, prefix: str, count: int) -> list[str]:

@@ -22,11 +22,11 @@ from tidemem.schemas.wire import Understood
 from tidemem.streams.http.finding import FoundItem, find_items
 from tidemem.streams.http.inputs import records_of_body, understood_of
 from tidemem.streams.http.node import (
-    Answer,
     Changes,
     KeepsChanges,
     Node,
-    Question,
+    ReadRequest,
+    ReadResult,
     UnavailableError,
 )
 from tidemem.streams.http.overview import Overview, overview
@@ -135,7 +135,7 @@ class Handlers:
     async def request(self, request: web.Request, fields: _Fields) -> web.Response:
         """Answer a request, with the language model if the method has one."""
         query = query_of_body(await json_body(request), self._node.context)
-        return await self._answer(Question("by-method", query))
+        return await self._answer(ReadRequest("by-method", query))
 
     @_route("GET /users/{user}/recommendations", Recommendation, *NARROWING, "item")
     async def for_user(self, request: web.Request, fields: _Fields) -> web.Response:
@@ -160,15 +160,17 @@ class Handlers:
         """Return a user's notes, links and list. It names other users."""
         context = self._node.context
         query = query_of_parameters({**fields, "user_id": request.match_info["user"]}, context)
-        return await self._answer(Question("memory", query))
+        return await self._answer(ReadRequest("memory", query))
 
     @_route("GET /users/{user}/profile", Profile)
     async def profile(self, request: web.Request, fields: _Fields) -> web.Response:
         """Return a user's notes, fit to show to them. It names no one else."""
         asked = {"user_id": request.match_info["user"], "k": 1}
-        answer = await self._ask(Question("memory", query_of_parameters(asked, self._node.context)))
+        answer = await self._ask(
+            ReadRequest("memory", query_of_parameters(asked, self._node.context))
+        )
         profile = profile_of(msgspec.json.decode(answer.json or b"", type=Explanation))
-        return _response(Answer(msgspec.json.encode(profile), answer.is_current))
+        return _response(ReadResult(msgspec.json.encode(profile), answer.is_current))
 
     @_route("GET /items", FoundItems, "q", "k")
     async def items(self, request: web.Request, fields: _Fields) -> web.Response:
@@ -179,7 +181,7 @@ class Handlers:
         ids, is_current = await self._node.read(lambda: list(catalogue.numbers.in_use()))
         # With the view let go, so that no list waits for the search.
         found = await asyncio.to_thread(find_items, map(catalogue.item, ids), text, count)
-        return _response(Answer(msgspec.json.encode(FoundItems(found)), is_current))
+        return _response(ReadResult(msgspec.json.encode(FoundItems(found)), is_current))
 
     @_route("GET /users", FoundUsers, "q", "k")
     async def users(self, request: web.Request, fields: _Fields) -> web.Response:
@@ -223,12 +225,12 @@ class Handlers:
 
     async def _online(self, fields: _Fields) -> web.Response:
         query = query_of_parameters(fields, self._node.context)
-        return await self._answer(Question("online", query))
+        return await self._answer(ReadRequest("online", query))
 
-    async def _answer(self, question: Question) -> web.Response:
+    async def _answer(self, question: ReadRequest) -> web.Response:
         return _response(await self._ask(question))
 
-    async def _ask(self, question: Question) -> Answer:
+    async def _ask(self, question: ReadRequest) -> ReadResult:
         self._require_view()
         if (answer := await self._node.answer(question)).json is None:
             raise web.HTTPNotFound(reason="there is no memory of that user")
@@ -239,7 +241,7 @@ class Handlers:
             raise UnavailableError("the shared state is being loaded")
 
 
-def _response(answer: Answer) -> web.Response:
+def _response(answer: ReadResult) -> web.Response:
     headers = {} if answer.is_current else {"Tidemem-Stale": "true"}
     return web.Response(body=answer.json, content_type="application/json", headers=headers)
 

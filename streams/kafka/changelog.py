@@ -6,13 +6,15 @@ from typing import cast
 from tidemem.schemas.tables import Row
 from tidemem.state.view import View
 from tidemem.streams.kafka.cluster import Cluster
-from tidemem.streams.kafka.codec import Record, decode_write
+from tidemem.streams.kafka.codec import RawRecord, decode_write
 from tidemem.streams.kafka.manifest import Manifest
 from tidemem.streams.kafka.topics import CHANGELOG
 from tidemem.streams.view_builder import ScratchFile, ViewBuilder
 
 
-async def live_records(cluster: Cluster, advance: Callable[[int], None]) -> AsyncIterator[Record]:
+async def live_records(
+    cluster: Cluster, advance: Callable[[int], None]
+) -> AsyncIterator[RawRecord]:
     """Yield the latest version of each row that has not been deleted, a partition at a time."""
     await cluster.await_leaders()
     for tp, span in (await cluster.spans(CHANGELOG)).items():
@@ -23,7 +25,7 @@ async def live_records(cluster: Cluster, advance: Callable[[int], None]) -> Asyn
             )
             advance(1)
         for found in latest.run("SELECT * FROM rows WHERE value IS NOT NULL"):
-            yield Record(tp.topic, tp.partition, *found)
+            yield RawRecord(tp.topic, tp.partition, *found)
 
 
 async def read_view(cluster: Cluster, manifest: Manifest, advance: Callable[[int], None]) -> View:

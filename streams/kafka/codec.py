@@ -25,7 +25,7 @@ decode_key = msgspec.json.Decoder(tuple[str, ...]).decode
 _TABLES = {table.value: (table, msgspec.msgpack.Decoder(row)) for table, row in ROW_TYPES.items()}
 
 
-class Record(NamedTuple):
+class RawRecord(NamedTuple):
     """The parts of a consumer's record that decoding reads."""
 
     topic: str

@@ -15,7 +15,7 @@ from tidemem.streams.kafka.cluster import Cluster, with_retries
 from tidemem.streams.kafka.manifest import require_manifest
 from tidemem.streams.kafka.partitioner import partition_of_id
 from tidemem.streams.kafka.rpc import RpcClient, open_rpc_client
-from tidemem.streams.kafka.rpc_requests import Hurry, ToForget
+from tidemem.streams.kafka.rpc_requests import CancelModelCalls, PlanErasure
 from tidemem.streams.kafka.sender import Sender, open_sender
 from tidemem.streams.kafka.topics import CHANGELOG
 from tidemem.streams.lag import MERGING
@@ -60,7 +60,7 @@ async def forget_with(
     """
     home = partition_of_id(user_id, cluster.partition_counts[CHANGELOG])
     ask = partial(
-        rpc.call, home, ToForget(user_id, until), tuple[Erasure | None, Forgotten | None, bool]
+        rpc.call, home, PlanErasure(user_id, until), tuple[Erasure | None, Forgotten | None, bool]
     )
 
     async def wait_for(*topics: Topic) -> None:
@@ -92,7 +92,7 @@ async def _hurry(rpc: RpcClient, partition: int) -> None:
     """Keep the partition's owner from waiting for a slow model, until cancelled."""
     await asyncio.sleep(_UNHURRIED_SECONDS)
     while True:
-        await with_retries(partial(rpc.call, partition, Hurry(), NoneType))
+        await with_retries(partial(rpc.call, partition, CancelModelCalls(), NoneType))
 
 
 async def _watch(cluster: Cluster, tell: Callable[[str], object]) -> None:

@@ -15,7 +15,7 @@ from tidemem.schemas.tables import Table, Write
 from tidemem.schemas.upgrades import LINEAGE_TABLE, stored_note
 from tidemem.streams.kafka.changelog import live_records
 from tidemem.streams.kafka.cluster import WORKERS, Cluster
-from tidemem.streams.kafka.codec import Record, decode_key, decode_record, decode_write
+from tidemem.streams.kafka.codec import RawRecord, decode_key, decode_record, decode_write
 from tidemem.streams.kafka.manifest import (
     FORMAT_VERSION,
     MIGRATION,
@@ -80,7 +80,7 @@ async def _rewritten(
     Format 2 kept a user's notes in another partition than their events. Each is copied to its
     owner's partition, and only then deleted.
     """
-    rows, copies, deletions = ViewBuilder(manifest.dimension), list[Write](), list[Record]()
+    rows, copies, deletions = ViewBuilder(manifest.dimension), list[Write](), list[RawRecord]()
 
     async def flush() -> None:
         outgoing: ProduceBatch = {}
@@ -107,7 +107,7 @@ async def _rewritten(
     return rows
 
 
-def _current(record: Record) -> Write | None:
+def _current(record: RawRecord) -> Write | None:
     """Return the record's row as it is stored now, if it still is."""
     table = decode_key(record.key)[0]
     if table == Table.NOTES:

@@ -10,21 +10,21 @@ from tidemem.streams.kafka.sender import ProduceBatch
 from tidemem.streams.kafka.topics import PROGRESS
 
 
-class Progress(Struct, frozen=True):
+class ReadPosition(Struct, frozen=True):
     """How far one partition has been read, and how many of its records were lost."""
 
     read_to: int
     lost: int = 0  # records that the broker deleted before they were read
 
 
-async def read_progress(cluster: Cluster) -> dict[TopicPartition, Progress]:
+async def read_progress(cluster: Cluster) -> dict[TopicPartition, ReadPosition]:
     if PROGRESS not in cluster.partition_counts:  # no worker of this release has started yet
         return {}
     latest = {record.key: record for record in await cluster.records(PROGRESS)}
-    return {_partition(cluster, key): decode_record(r, Progress) for key, r in latest.items()}
+    return {_partition(cluster, key): decode_record(r, ReadPosition) for key, r in latest.items()}
 
 
-def batch_of_progress(cluster: Cluster, rows: dict[TopicPartition, Progress]) -> ProduceBatch:
+def batch_of_progress(cluster: Cluster, rows: dict[TopicPartition, ReadPosition]) -> ProduceBatch:
     prefix, encode = cluster.connection.prefix, msgspec.msgpack.encode
     keys = (f"{tp.topic.removeprefix(prefix)}/{tp.partition}".encode() for tp in rows)
     messages = list(zip(keys, map(encode, rows.values()), strict=True))

@@ -3,52 +3,52 @@
 from msgspec import Struct
 
 from tidemem.schemas.tables import Table
-from tidemem.streams.http.node import Question
+from tidemem.streams.http.node import ReadRequest
 
 
-class ForUser(Struct, frozen=True, tag=True):
+class ReadUser(Struct, frozen=True, tag=True):
     """Asks for a user's list or memory. The reply is an `Answer`."""
 
-    question: Question
+    question: ReadRequest
 
 
-class ToForget(Struct, frozen=True, tag=True):
+class PlanErasure(Struct, frozen=True, tag=True):
     """Asks for the `Erasure` that would forget a user, their marker, and whether one is running."""
 
     user_id: str
     until: float | None
 
 
-class UsersStarting(Struct, frozen=True, tag=True):
+class SearchUsers(Struct, frozen=True, tag=True):
     """Asks for the first `count` user ids, in order, that begin with the prefix."""
 
     prefix: str
     count: int
 
 
-class ForTallies(Struct, frozen=True, tag=True):
+class GetTallies(Struct, frozen=True, tag=True):
     """Asks for the partition's A/B counts. The reply is a `Tallies`."""
 
 
-class Hurry(Struct, frozen=True, tag=True):
+class CancelModelCalls(Struct, frozen=True, tag=True):
     """Asks the owner to give up slow model calls for a moment, since an erasure is waiting."""
 
 
-class Naming(Struct, frozen=True, tag=True):
+class RowsNamingUser(Struct, frozen=True, tag=True):
     """Asks for the rows that name a user."""
 
     user_hash: str
     user_id: str  # if it is known. Without it, every key is hashed.
 
 
-class Citing(Struct, frozen=True, tag=True):
+class RowsCitingNotes(Struct, frozen=True, tag=True):
     """Asks for the edits that read one of the notes, or for the notes that link to one."""
 
     table: Table
     note_ids: frozenset[str]
 
 
-class OfOwners(Struct, frozen=True, tag=True):
+class RowsOfOwners(Struct, frozen=True, tag=True):
     """Asks for the owners' rows in a table, or for only the first row of each."""
 
     table: Table
@@ -56,5 +56,5 @@ class OfOwners(Struct, frozen=True, tag=True):
     only_first: bool = False
 
 
-ForRows = Naming | Citing | OfOwners
-RpcRequest = ForUser | ToForget | Hurry | UsersStarting | ForTallies | ForRows
+RowsRequest = RowsNamingUser | RowsCitingNotes | RowsOfOwners
+RpcRequest = ReadUser | PlanErasure | CancelModelCalls | SearchUsers | GetTallies | RowsRequest

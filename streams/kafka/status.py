@@ -10,7 +10,7 @@ from tidemem.schemas.messages import Erasure
 from tidemem.streams.kafka.cluster import WORKERS, Cluster, Offsets
 from tidemem.streams.kafka.codec import decode_record
 from tidemem.streams.kafka.dead_letters import waiting_letters
-from tidemem.streams.kafka.progress import Progress, read_progress
+from tidemem.streams.kafka.progress import ReadPosition, read_progress
 from tidemem.streams.lag import Lag, memory_backlog, memory_staleness
 from tidemem.streams.stage import Topic
 from tidemem.streams.topology import TOPOLOGY
@@ -77,7 +77,7 @@ async def _unread_and_lost(cluster: Cluster) -> tuple[dict[TopicPartition, range
     unread, lost = {}, {}
     for tp in partitions:
         at = commits[tp].offset
-        known = saved.get(tp) or Progress(at if at >= 0 else firsts[tp])
+        known = saved.get(tp) or ReadPosition(at if at >= 0 else firsts[tp])
         at = at if at >= 0 else known.read_to
         unread[tp] = range(max(at, firsts[tp]), ends[tp])
         lost[tp] = known.lost + max(firsts[tp] - max(at, known.read_to), 0)

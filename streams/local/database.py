@@ -42,7 +42,7 @@ _SCHEMA = (
 _encode = msgspec.msgpack.Encoder().encode
 
 
-class Manifest(Struct, frozen=True):
+class FolderManifest(Struct, frozen=True):
     dimension: int
     settings: Settings
     origin: str | None = None  # a fingerprint of the run that the memory began with
@@ -76,16 +76,16 @@ class Database:
             self._sql.execute("BEGIN")
             yield
 
-    def manifest(self) -> Manifest | None:
+    def manifest(self) -> FolderManifest | None:
         """Return the manifest, or None if the folder has no whole memory yet."""
         if (found := self._version()) > FORMAT_VERSION:
             raise InputError(
                 f"{self._path} has format version {found}, and this tidemem reads version "
                 f"{FORMAT_VERSION}; upgrade tidemem"
             )
-        return self.fact("manifest", Manifest) if found else None
+        return self.fact("manifest", FolderManifest) if found else None
 
-    def begin(self, manifest: Manifest, view: View) -> None:
+    def begin(self, manifest: FolderManifest, view: View) -> None:
         with self.transaction():
             for statement in _SCHEMA:
                 self._sql.execute(statement)
@@ -185,7 +185,7 @@ class Database:
                 with self._sql.blobopen("derived", "frame", id_) as blob:
                     blob.write(frame)
 
-    def load_view(self, manifest: Manifest) -> View:
+    def load_view(self, manifest: FolderManifest) -> View:
         """Return the stored view. Only events newer than the derived state are absorbed anew."""
         view, loaded = View(manifest.dimension), dict.fromkeys(Table, 0)
         if derived_at := self._derived_at():
@@ -197,7 +197,7 @@ class Database:
         absorb(view, manifest.settings)
         return view
 
-    def streamed_view(self, manifest: Manifest) -> View:
+    def streamed_view(self, manifest: FolderManifest) -> View:
         """Return the stored view, with its events read-only and not in RAM."""
         builder = ViewBuilder(manifest.dimension)
         for table in Table:

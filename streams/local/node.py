@@ -18,10 +18,10 @@ from tidemem.schemas.tables import ERASER, CatalogueItem, Event, Forgotten, Tabl
 from tidemem.schemas.wire import Interaction, Item
 from tidemem.state.view import View
 from tidemem.streams.cleanup import CACHES, TABLES, CleanupFailures
-from tidemem.streams.http.answering import Answering
+from tidemem.streams.http.answering import RequestBatcher
 from tidemem.streams.http.arms import Tallies
 from tidemem.streams.http.metrics import Metrics
-from tidemem.streams.http.node import Answer, Changes, Question, UnavailableError
+from tidemem.streams.http.node import Changes, ReadRequest, ReadResult, UnavailableError
 from tidemem.streams.lag import BEFORE_AN_ERASURE, FEEDS_NOTES, Lag
 from tidemem.streams.local.database import Database
 from tidemem.streams.local.journal import Journal
@@ -39,7 +39,7 @@ _MOST_WAITING = 100_000  # records that need no language model
 _CHANGES_AT_ONCE = 1000
 _SCRUB_RETRY_SECONDS = 5.0
 _AFTER_AN_ERASURE = (
-    *(stage.source for stage in TOPOLOGY if stage.keyed_by and not stage.sift),
+    *(stage.source for stage in TOPOLOGY if stage.keyed_by and not stage.drop_forgotten),
     *(Topic.ERASURES, Topic.QUERIES, Topic.RERANKS),  # the way of the notice to subscribers
 )
 
@@ -58,7 +58,7 @@ class LocalNode:
         self.metrics = Metrics(view, settings, tools.account, tools.lms)
         self.context = tools.context(self._lock, settings, self.metrics)
         self._stages = Stages(self.context, self._lock, journal, self.metrics)
-        self._answering = Answering(self)
+        self._answering = RequestBatcher(self)
         self._scrubbed = -1  # the generation
         self._has_scrubbed, self._cleanup = asyncio.Condition(), CleanupFailures()
 
@@ -95,7 +95,7 @@ class LocalNode:
     async def scrape(self) -> bytes:
         return self.metrics.scrape(await self.lag())
 
-    async def answer(self, question: Question) -> Answer:
+    async def answer(self, question: ReadRequest) -> ReadResult:
         return await self._answering.answer(question)
 
     async def read(self, work: Callable[[], _T], users: Collection[str] = ()) -> tuple[_T, bool]:

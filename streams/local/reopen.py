@@ -4,15 +4,15 @@ from collections.abc import Callable
 from functools import partial
 
 from tidemem.state.view import View
-from tidemem.streams.local.database import Database, Manifest
+from tidemem.streams.local.database import Database, FolderManifest
 from tidemem.streams.upgrade import upgrades
 
 
 def reopened(
     database: Database,
-    manifest: Manifest,
+    manifest: FolderManifest,
     progress: Callable[[str, int | None], Callable[[int], None]],
-    load: Callable[[Database, Manifest], View] = Database.load_view,
+    load: Callable[[Database, FolderManifest], View] = Database.load_view,
 ) -> View:
     """Store the manifest and bring the rows up to date, in one transaction. Return their view."""
     with database.transaction():

@@ -131,7 +131,7 @@ class _Batch:
     async def run(self, lane: Lane) -> None:
         await self._stages.apply(lane, self._records)
 
-    async def must_be_sifted(self) -> bool:
+    async def predates_erasure(self) -> bool:
         return False  # an erasure takes such records off the journal itself
 
     async def commit(self) -> None:

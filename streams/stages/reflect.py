@@ -56,7 +56,7 @@ def awaits_erasure(context: StageContext) -> bool:
     return bool(context.view.forgotten.under_way) and context.settings.method.shares_users_notes
 
 
-def sift_reflections(batch: Sequence[Reflection], context: StageContext) -> Effects:
+def drop_forgotten_reflections(batch: Sequence[Reflection], context: StageContext) -> Effects:
     """Queue the reflections again, without those of forgotten users."""
     return _requeued(_pending(batch, context.view))
 

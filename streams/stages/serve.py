@@ -10,7 +10,7 @@ from tidemem.operators.lists.plans import plan_of
 from tidemem.operators.ranking.learn import learn
 from tidemem.operators.ranking.rank import AT_ONCE, rank
 from tidemem.operators.steering.steer import texts_to_encode
-from tidemem.schemas.messages import Examples, Query, Rerank, Said
+from tidemem.schemas.messages import Examples, Query, Rerank, Utterance
 from tidemem.schemas.methods import Method
 from tidemem.schemas.requests import Recommendation
 from tidemem.schemas.tables import Table
@@ -28,7 +28,7 @@ def serve(batch: Sequence[Query], context: StageContext) -> Effects:
         admitted_queries([q for q in batch if not q.is_notice], forgotten)
     ):
         if query.instruction and not query.understood:  # plain lists must not wait for it
-            said = Said(query.user_id, query.instruction, query=query)
+            said = Utterance(query.user_id, query.instruction, query=query)
             effects.send(Topic.SAID, query.user_id, said)
         else:
             queries.append(query)

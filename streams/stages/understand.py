@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from tidemem.inference.lm import LmUnavailableError
 from tidemem.operators.lm.reading import read
 from tidemem.operators.notes.stated import job_for
-from tidemem.operators.steering.reader import Reader
+from tidemem.operators.steering.reader import InstructionReader
 from tidemem.operators.steering.steer import texts_to_encode
-from tidemem.schemas.messages import Said
+from tidemem.schemas.messages import Utterance
 from tidemem.schemas.wire import Preference, Understood
 from tidemem.state.vectors import Floats, pack
 from tidemem.streams.stage import Effects, Send, StageContext, Topic
@@ -22,7 +22,7 @@ _NOTHING_READ = (
 )
 
 
-def understand(batch: Sequence[Said], context: StageContext) -> Effects:
+def understand(batch: Sequence[Utterance], context: StageContext) -> Effects:
     """Read each text, and pass it on as a memory job or as a query."""
     effects = Effects()
     for said, found in zip(batch, readings(batch, context), strict=True):
@@ -42,7 +42,7 @@ def reads_with_a_model(context: StageContext) -> bool:
     return context.memory_lm is not None and context.settings.method.ranker == "online"
 
 
-def readings(batch: Sequence[Said], context: StageContext) -> list[Understood]:
+def readings(batch: Sequence[Utterance], context: StageContext) -> list[Understood]:
     """Read each text. Where there is a language model and it answers well, its reading stands."""
     reader = reader_of(context)
     own = {text: reader.read(text) for text in dict.fromkeys(said.text for said in batch)}
@@ -59,11 +59,13 @@ def readings(batch: Sequence[Said], context: StageContext) -> list[Understood]:
     return [found.get((said.user_id, said.text)) or own[said.text] for said in batch]
 
 
-def reader_of(context: StageContext) -> Reader:
+def reader_of(context: StageContext) -> InstructionReader:
     """Return a reader that lets others have the view whenever it is slow."""
     while context.view.catalogue.index_terms(_INDEXED_AT_ONCE):
         context.give_way()
-    return Reader(context.view.catalogue, context.text_encoder, _YieldingStanceModel(context))
+    return InstructionReader(
+        context.view.catalogue, context.text_encoder, _YieldingStanceModel(context)
+    )
 
 
 class _YieldingStanceModel:

@@ -12,7 +12,7 @@ from tidemem.schemas.envelopes import id_of_key, unwrapped
 from tidemem.schemas.errors import RecordError
 from tidemem.schemas.feedback import MEANINGS
 from tidemem.schemas.fields import fields_of
-from tidemem.schemas.messages import Envelope, MemoryJob, Said
+from tidemem.schemas.messages import Envelope, MemoryJob, Utterance
 from tidemem.schemas.names import fold
 from tidemem.schemas.parsing import (
     EARLY_SECONDS,
@@ -32,7 +32,7 @@ from tidemem.schemas.settings import Limits
 from tidemem.schemas.spellings import fits, respelled
 from tidemem.schemas.tables import Merge, user_owner
 from tidemem.schemas.wire import DeadLetter, Interaction, Item, Preference, Understood
-from tidemem.streams.input_warnings import Finding, Problem
+from tidemem.streams.input_warnings import Problem, RecordWarning
 from tidemem.streams.stage import Effects, Send, StageContext, Topic
 from tidemem.streams.stages.queries import query_for
 
@@ -45,7 +45,7 @@ _LEAST_SCALE = 5
 def validate_interactions(batch: Sequence[Envelope], context: StageContext) -> Effects:
     limits = context.settings.limits
 
-    def route(envelope: Envelope, findings: list[Finding]) -> Send:
+    def route(envelope: Envelope, findings: list[RecordWarning]) -> Send:
         fields = _fields(envelope, Interaction, limits, findings)
         seen = parse_interaction(fields, partial(_lose, findings))
         findings += _event_findings(seen, context)
@@ -59,7 +59,7 @@ def validate_interactions(batch: Sequence[Envelope], context: StageContext) -> E
 def validate_preferences(batch: Sequence[Envelope], context: StageContext) -> Effects:
     limits = context.settings.limits
 
-    def route(envelope: Envelope, findings: list[Finding]) -> Send:
+    def route(envelope: Envelope, findings: list[RecordWarning]) -> Send:
         stated = parse_preference(_fields(envelope, Preference, limits, findings))
         check_ids(stated, limits.id_characters if limits else None)
         _check_clock(stated.timestamp, envelope, context)
@@ -73,7 +73,7 @@ def validate_preferences(batch: Sequence[Envelope], context: StageContext) -> Ef
         if stated.remove:  # it needs no reading, so it must not queue behind a model's calls
             job = job_for(stated, Understood(), ())
             return Send(Topic.MEMORY_JOBS, job.owner, job)
-        return Send(Topic.SAID, stated.user_id, Said(stated.user_id, text, stated))
+        return Send(Topic.SAID, stated.user_id, Utterance(stated.user_id, text, stated))
 
     return _route_all(batch, Topic.PREFERENCES, route, context)
 
@@ -81,7 +81,7 @@ def validate_preferences(batch: Sequence[Envelope], context: StageContext) -> Ef
 def validate_items(batch: Sequence[Envelope], context: StageContext) -> Effects:
     limits = context.settings.limits
 
-    def route(envelope: Envelope, findings: list[Finding]) -> Send:
+    def route(envelope: Envelope, findings: list[RecordWarning]) -> Send:
         if envelope.payload is None:
             item = removed_item(id_of_key(envelope.key or b""))
         else:
@@ -101,7 +101,7 @@ def validate_items(batch: Sequence[Envelope], context: StageContext) -> Effects:
 def validate_requests(batch: Sequence[Envelope], context: StageContext) -> Effects:
     limits = context.settings.limits
 
-    def route(envelope: Envelope, findings: list[Finding]) -> Send:
+    def route(envelope: Envelope, findings: list[RecordWarning]) -> Send:
         query = query_for(_fields(envelope, Request, limits, findings), context.settings)
         return Send(Topic.QUERIES, query.user_id, query)
 
@@ -125,7 +125,7 @@ def refused_preference(preference: Preference, cause: str) -> Send:
 
 
 def _fields(
-    envelope: Envelope, record: type[Struct], limits: Limits | None, findings: list[Finding]
+    envelope: Envelope, record: type[Struct], limits: Limits | None, findings: list[RecordWarning]
 ) -> Fields:
     """Return the record under its fields' own names, and add to `findings` what that took."""
     if envelope.payload is None:
@@ -138,30 +138,30 @@ def _fields(
     for key, field in taken.items():
         if field:
             findings.append(
-                Finding(Problem.RENAMED_FIELD, key, f"{key[:80]!r} is read as {field}.")
+                RecordWarning(Problem.RENAMED_FIELD, key, f"{key[:80]!r} is read as {field}.")
             )
         elif fold(key) == "deleted" and fits("deleted", sent[key]) and parse_flag(sent[key], key):
             raise RecordError("only an item can be marked as deleted; a refund takes an event back")
         elif not (key.startswith("__") or key in record.__struct_fields__):  # Debezium's, or ours
             cure = " An item's own facts go in attributes." * (record is Item)
             message = f"The field {key[:80]!r} is ignored.{cure}"
-            findings.append(Finding(Problem.IGNORED_FIELD, key, message))
+            findings.append(RecordWarning(Problem.IGNORED_FIELD, key, message))
     time_field = "updated_at" if record is Item else "timestamp"
     if (time := parse_number(fields.get(time_field))) and (unit := fine_unit(time)):
         return {**fields, time_field: time / PER_SECOND[unit]}
     return fields
 
 
-def _lose(findings: list[Finding], field: str, error: RecordError) -> None:
+def _lose(findings: list[RecordWarning], field: str, error: RecordError) -> None:
     cure = " From Kafka Connect, set decimal.handling.mode=double." * ("='" in str(error))
     message = f"A record was kept without some or all of its {field}: {error}.{cure}"
-    findings.append(Finding(Problem.LOST_VALUE, field, message))
+    findings.append(RecordWarning(Problem.LOST_VALUE, field, message))
 
 
-def _event_findings(seen: Interaction, context: StageContext) -> Iterator[Finding]:
+def _event_findings(seen: Interaction, context: StageContext) -> Iterator[RecordWarning]:
     feedback = context.settings.feedback
     if seen.kind and seen.kind not in MEANINGS and seen.kind not in feedback.kinds:
-        yield Finding(
+        yield RecordWarning(
             Problem.UNKNOWN_KIND,
             seen.kind,
             f"The kind {seen.kind!r} is not known, and counts as a purchase. "
@@ -170,14 +170,14 @@ def _event_findings(seen: Interaction, context: StageContext) -> Iterator[Findin
     if (rating := seen.rating or 0) > (feedback.rating_scale or _LEAST_SCALE):
         top = top_rating_in(context.view.shared, feedback)
         if top and rating > top:
-            yield Finding(
+            yield RecordWarning(
                 Problem.ABOVE_SCALE,
                 "rating",
                 f"A rating of {rating:g} is above the scale of {top:g}, and counts as a liking. "
                 "If the scale is another, set feedback.rating_scale in the settings file.",
             )
     if seen.timestamp < EARLY_SECONDS:
-        yield Finding(
+        yield RecordWarning(
             Problem.EARLY_TIME,
             "timestamp",
             "A timestamp is read as Unix seconds, and falls before 1974. "
@@ -197,12 +197,12 @@ def _check_clock(timestamp: float, envelope: Envelope, context: StageContext) ->
 def _route_all(
     batch: Sequence[Envelope],
     topic: Topic,
-    route: Callable[[Envelope, list[Finding]], Send],
+    route: Callable[[Envelope, list[RecordWarning]], Send],
     context: StageContext,
 ) -> Effects:
     effects = Effects()
     for envelope in batch:
-        findings: list[Finding] = []
+        findings: list[RecordWarning] = []
         try:
             effects.sends.append(route(envelope, findings))
         except RecordError as error:

@@ -17,7 +17,7 @@ from tidemem.inference.account import Account
 from tidemem.inference.lm import BadReplyError, LmUnavailableError, Prompt, Question, Reply
 from tidemem.inference.replies import read_reply
 from tidemem.operators.lm.prompting import shapes
-from tidemem.operators.lm.prompting.page import Page
+from tidemem.operators.lm.prompting.page import PromptPage
 from tidemem.schemas.settings import Budget, Settings
 
 FIRST_TRY = "966bd70be2321a93ac18bc42c1a027832a9e1e874052f76b6090102bc1d0590b"
@@ -26,7 +26,7 @@ GOOD = '{"c1": 10, "c2": 90}'
 
 
 def question(text="tea"):
-    page = Page(Settings(), "ann")
+    page = PromptPage(Settings(), "ann")
     page.add("Tastes", [text])
     return page.question("rank", shapes.record(c1=shapes.whole(0, 100), c2=shapes.whole(0, 100)))
 
@@ -94,7 +94,7 @@ def test_any_text_is_a_valid_reply_or_a_bad_one(text):
 
 
 def test_wordy_text_is_clipped_and_made_printable():
-    asked = Page(Settings()).question("summarize", shapes.record(summary=shapes.text(5)))
+    asked = PromptPage(Settings()).question("summarize", shapes.record(summary=shapes.text(5)))
     assert read_reply(Reply(r'{"summary": "a\u001b\ud800\nbcdefg"}'), asked) == {"summary": "a bcd"}
     with pytest.raises(BadReplyError):
         read_reply(Reply('{"summary": " "}'), asked)

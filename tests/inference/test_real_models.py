@@ -9,10 +9,10 @@ from fakes import WordEncoder
 from small_lm import serving
 
 from tidemem.inference.account import Account
-from tidemem.inference.models import Limits, Models, open_model
+from tidemem.inference.models import ModelLimits, Models, open_model
 from tidemem.operators.lm.known_answers import check_models
 from tidemem.operators.lm.prompting import shapes
-from tidemem.operators.lm.prompting.page import Page
+from tidemem.operators.lm.prompting.page import PromptPage
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.methods import method_named
 from tidemem.schemas.settings import Settings
@@ -38,8 +38,10 @@ def test_a_real_llama_cpp_server_writes_and_a_model_in_this_process_ranks(
         code, _, err = tidemem(*command)
         assert (code, "401" in err) == (2, True)
         monkeypatch.setenv("TIDEMEM_LM_API_KEY", "key")
-        served = open_model(url, "TIDEMEM_LM_API_KEY", tmp_path, Limits()).direct_client(Account())
-        page = Page(Settings())
+        served = open_model(url, "TIDEMEM_LM_API_KEY", tmp_path, ModelLimits()).direct_client(
+            Account()
+        )
+        page = PromptPage(Settings())
         likelihood, yes_or_no = served.ask([page.likelihood_of(["Tea"]), page.yes_or_no()])
         assert likelihood is None  # it gives no log-probabilities of a prompt
         assert max(yes_or_no["logprobs"]) < 0
@@ -62,21 +64,21 @@ def test_a_real_llama_cpp_server_writes_and_a_model_in_this_process_ranks(
 
 def test_transformers_writes_and_weighs_in_a_batch_as_it_would_alone(tmp_path, monkeypatch):
     def question(most, *interests):
-        page = Page(Settings())
+        page = PromptPage(Settings())
         page.add("Interests", interests)
         schema = shapes.record(summary=shapes.text(most), pick=shapes.one_of(["n7", "n9"]))
         return page.question("summarize", schema)
 
     # In bfloat16, what shares a batch can change a close choice.
     monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: False)
-    model = open_model(SMALL, "", tmp_path, Limits())
+    model = open_model(SMALL, "", tmp_path, ModelLimits())
     lm = model.direct_client(account := Account())
     ends_first, padded = question(4, *["Plays the guitar loudly."] * 4), question(30, "Drinks tea.")
     first, second, overlong = lm.ask([ends_first, padded, question(20_000)])
     assert (first["pick"] in ("n7", "n9"), overlong) == (True, None)
     assert "does not fit" in account.last_fault
 
-    page = Page(Settings())
+    page = PromptPage(Settings())
     titles = ["Tea", "A much longer title of many words"]
     (together,) = lm.ask([page.likelihood_of(titles)])
     assert lm.ask([padded]) == [second]
@@ -86,14 +88,16 @@ def test_transformers_writes_and_weighs_in_a_batch_as_it_would_alone(tmp_path, m
 
 def test_a_folder_with_no_language_model_fails_with_the_cure(tmp_path):
     with pytest.raises(InputError, match="cannot load the language model"):
-        open_model(str(tmp_path), "", tmp_path, Limits())
+        open_model(str(tmp_path), "", tmp_path, ModelLimits())
 
 
 @pytest.mark.gpu
 def test_vllm_follows_the_schema(tmp_path):
     pytest.importorskip("vllm", reason="needs a CUDA device and the vllm extra")
-    model = open_model(f"vllm:{SMALL}", "", tmp_path, Limits(gpu_share=0.2, context=2048))
-    question = Page(Settings()).question("summarize", shapes.record(pick=shapes.one_of(["n7"])))
+    model = open_model(f"vllm:{SMALL}", "", tmp_path, ModelLimits(gpu_share=0.2, context=2048))
+    question = PromptPage(Settings()).question(
+        "summarize", shapes.record(pick=shapes.one_of(["n7"]))
+    )
     assert model.charged_to(Account()).ask([question]) == [{"pick": "n7"}]
     verdict = check_models(Models(model), [method_named("plain-llm")], Settings(), Account())
     assert verdict.scoring == {"memory": "likelihood"}

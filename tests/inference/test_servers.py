@@ -16,13 +16,13 @@ from tidemem.inference.lm import LmSetupError, LmUnavailableError
 from tidemem.inference.models import Models
 from tidemem.operators.lm.known_answers import check_models
 from tidemem.operators.lm.prompting import shapes
-from tidemem.operators.lm.prompting.page import Page
+from tidemem.operators.lm.prompting.page import PromptPage
 from tidemem.schemas.methods import method_named
 from tidemem.schemas.settings import Settings
 
 
 def question(text="tea"):
-    page = Page(Settings(), "ann")
+    page = PromptPage(Settings(), "ann")
     page.add("Interests", [text])
     return page.question("summarize", shapes.record(summary=shapes.text(50)))
 
@@ -227,7 +227,7 @@ def test_a_long_retry_after_keeps_every_call_away(lm_server, open_lm, as_date):
 
 @pytest.mark.parametrize("logprobs", [None, {"content": []}, {"token_logprobs": [-1.0]}])
 def test_a_server_that_ignores_echo_gives_no_likelihood(logprobs):
-    prompt = Page(Settings()).likelihood_of(["Tea"]).prompt
+    prompt = PromptPage(Settings()).likelihood_of(["Tea"]).prompt
     choices = [{"index": at, "logprobs": logprobs} for at in range(2)]
     assert "no log-prob" in reply_to(prompt, json.dumps({"choices": choices}).encode()).refusal
 

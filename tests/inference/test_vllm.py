@@ -9,9 +9,9 @@ import pytest
 from jinja2 import TemplateError
 
 from tidemem.inference.account import Account
-from tidemem.inference.models import Limits, open_model
+from tidemem.inference.models import ModelLimits, open_model
 from tidemem.operators.lm.prompting import shapes
-from tidemem.operators.lm.prompting.page import Page
+from tidemem.operators.lm.prompting.page import PromptPage
 from tidemem.schemas.settings import Settings
 
 
@@ -60,7 +60,7 @@ def model(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "vllm", SimpleNamespace(LLM=Engine))
     monkeypatch.setitem(sys.modules, "vllm.sampling_params", shapes)
     monkeypatch.setattr(os, "environ", {})
-    return open_model("vllm:any", "", tmp_path, Limits(gpu_share=0.5, context=1000))
+    return open_model("vllm:any", "", tmp_path, ModelLimits(gpu_share=0.5, context=1000))
 
 
 def test_the_engine_is_sized_quiet_compact_and_in_this_process(model):
@@ -79,11 +79,11 @@ def test_the_engine_is_sized_quiet_compact_and_in_this_process(model):
 
 def test_an_overlong_prompt_fails_alone(model):
     def question(text):
-        page = Page(Settings())
+        page = PromptPage(Settings())
         page.add("Interests", [text])
         return page.question("summarize", shapes.record(summary=shapes.text(9)))
 
-    likelihood = Page(Settings()).likelihood_of(["a", "abc"])
+    likelihood = PromptPage(Settings()).likelihood_of(["a", "abc"])
     replies = model.charged_to(account := Account()).ask(
         [question("long " * 300), likelihood, question("tea")]
     )

@@ -8,7 +8,7 @@ from builders import Driver, event, shelf
 from scripted_lm import scripted
 
 from tidemem.operators.lm.prompting import shapes
-from tidemem.operators.lm.prompting.page import Page
+from tidemem.operators.lm.prompting.page import PromptPage
 from tidemem.schemas.methods import method_named
 from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import Origin, Stance
@@ -57,7 +57,7 @@ def test_a_notes_stance_is_its_field_and_not_its_wording(tmp_path, name):
 def test_an_uncited_part_is_dropped_and_the_rest_of_its_reply_kept(tmp_path):
     cited, uncited = {"text": "Teas", "cites": ["n1"]}, {"text": "Stamps", "cites": []}
     lm, _, account = scripted(tmp_path, lambda call: {"one": uncited, "some": [uncited, cited]})
-    page = Page(Settings())
+    page = PromptPage(Settings())
     page.add("Neighbours", ["tea"], "n")
     claim = page.claim(text=shapes.text(50))
     question = page.question("synthesize", shapes.record(one=claim, some=shapes.several(claim, 2)))

@@ -13,7 +13,7 @@ from tidemem.inference.lm import LmUnavailableError, Reply
 from tidemem.operators.lm.logprobs import Candidate, RankingTask, by_likelihood
 from tidemem.operators.lm.prompting import shapes
 from tidemem.operators.lm.prompting.evidence import title_of
-from tidemem.operators.lm.prompting.page import Line, Page
+from tidemem.operators.lm.prompting.page import Line, PromptPage
 from tidemem.schemas.messages import Reflection
 from tidemem.schemas.methods import PRESETS, VARIANTS, method_named
 from tidemem.schemas.prompts import load_prompts
@@ -437,7 +437,7 @@ def test_a_prompts_file_can_give_a_task_examples_and_a_cue(tmp_path):
         reply = "Camping"
         more = [{ example = "Banjos", reply = "Folk" }]"""
     )
-    page = Page(Settings(prompts=load_prompts(path)))
+    page = PromptPage(Settings(prompts=load_prompts(path)))
     page.add("Interests", ["tea"])
     question = page.question("summarize", shapes.record(summary=shapes.text(50)))
     task, *turns = (message["content"] for message in question.prompt.messages)
@@ -472,7 +472,7 @@ def test_a_ranking_fails_if_a_server_cuts_one_title_into_tokens_in_two_ways(tmp_
 
 
 def test_a_prompt_is_packed_to_its_budget_and_offers_only_what_it_shows():
-    page = Page(Settings(method=method_named("memrec", ("context_tokens=600",))))
+    page = PromptPage(Settings(method=method_named("memrec", ("context_tokens=600",))))
     offered = page.offer("Neighbours", (Line("y" * 100, n) for n in range(100)), "n")
     wanted = page.offer("Candidates", [Line("x" * 1000, "wanted")], "c", whole=True)
     call = Call("rank", page.question("rank", {"type": "boolean"}).prompt.messages, {})

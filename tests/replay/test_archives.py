@@ -12,8 +12,8 @@ import pytest
 from awkward import EVENTS, HEADER, RECORDS, ROWS, read, save, tarred, text, workbook, zipped
 
 from tidemem.replay.readers.formats import open_scan
-from tidemem.replay.readers.reading import Reading
-from tidemem.replay.readers.sources import Finder
+from tidemem.replay.readers.reading import ReadOptions
+from tidemem.replay.readers.sources import SourceFinder
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.wire import Item
 
@@ -110,8 +110,8 @@ def test_a_workbooks_visible_sheets_are_its_tables():
 
 
 def test_a_compressed_text_is_read_with_no_unpacked_copy(tmp_path):
-    (source,) = Finder(tmp_path).find([path := save(tmp_path / "log", PACKED["gzip"])])
-    assert [row for b in open_scan(source, Reading())(None) for row in b.lines] == [2, 3, 4]
+    (source,) = SourceFinder(tmp_path).find([path := save(tmp_path / "log", PACKED["gzip"])])
+    assert [row for b in open_scan(source, ReadOptions())(None) for row in b.lines] == [2, 3, 4]
     assert [*tmp_path.iterdir()] == [path]
 
 

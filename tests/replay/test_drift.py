@@ -12,7 +12,7 @@ from ranked_runs import OneAxis
 
 from tidemem.replay.drift.measure import measure
 from tidemem.replay.drift.planting import Subject, UserChange
-from tidemem.replay.drift.scenarios import Scenario
+from tidemem.replay.drift.scenarios import DriftScenario
 from tidemem.replay.evaluation.evaluate import Outcome
 from tidemem.schemas.tables import Event
 from tidemem.schemas.wire import Drift
@@ -29,7 +29,7 @@ SYSTEMS = ("tidemem", "tidemem:frozen", "recent")
 
 @pytest.fixture(scope="module")
 def abrupt(tmp_path_factory):
-    options = {"systems": SYSTEMS, "scenario": Scenario("abrupt"), "score_from": CHANGE}
+    options = {"systems": SYSTEMS, "scenario": DriftScenario("abrupt"), "score_from": CHANGE}
     return replay_rows(tmp_path_factory.mktemp("abrupt"), LOG, ITEMS, **options)
 
 
@@ -63,7 +63,7 @@ def test_a_frozen_memory_is_the_living_one_until_it_freezes(abrupt):
 @pytest.mark.slow
 def test_with_nothing_planted_the_ranks_are_a_replays(tmp_path):
     options = {"systems": ("tidemem", "star"), "score_from": CHANGE}
-    done = replay_rows(tmp_path, LOG[:144], ITEMS, scenario=Scenario("none"), **options)
+    done = replay_rows(tmp_path, LOG[:144], ITEMS, scenario=DriftScenario("none"), **options)
     assert ranks_of(done) == ranks_of(replay_rows(tmp_path, LOG[:144], ITEMS, **options))
 
 
@@ -84,7 +84,7 @@ def test_each_measure_on_a_case_worked_by_hand():
         Drift(user_id=user, timestamp=time, trigger="", score=1, rose=(), faded=())
         for user, time in (*raised, *((f"b{pair}", 2) for pair in range(19)))
     ]
-    planting = UserChange(Scenario("abrupt"), 0.0, subjects, frozenset(), 0, OneAxis())
+    planting = UserChange(DriftScenario("abrupt"), 0.0, subjects, frozenset(), 0, OneAxis())
     outcome = Outcome({"best": [1] * len(events), "s": ranks}, events)
     found = measure(planting, outcome, {"best": {}, "s": tops}, alarms)
 
@@ -113,7 +113,7 @@ def test_groups_that_are_alike_show_no_drop_on_average_and_seldom_a_finding(name
         for own, other in ("ab", "ba")
     }
     events = [Event(user, str(t), "x", t, None, 0) for user in subjects for t in times]
-    planting = UserChange(Scenario(name), 0.0, subjects, frozenset(), 0, OneAxis())
+    planting = UserChange(DriftScenario(name), 0.0, subjects, frozenset(), 0, OneAxis())
     drawn = np.random.default_rng(0).integers(1, 21, (100, len(events))).tolist()
     outcome = Outcome({str(run): ranks for run, ranks in enumerate(drawn)}, events)
     runs = measure(planting, outcome, {run: {} for run in outcome.ranks}, None).systems.values()

@@ -6,7 +6,7 @@ import pytest
 from tidemem.replay.drift.estimates import Share, contrast, mean, ratio_reach
 from tidemem.replay.drift.recovery import drop_of, drop_steps, recovery_of
 from tidemem.replay.drift.results import Estimate
-from tidemem.replay.drift.scenarios import Scenario
+from tidemem.replay.drift.scenarios import DriftScenario
 
 
 def group(random, pairs, rate):
@@ -99,5 +99,5 @@ def around(*values, reach=0.15):
 )
 def test_recovery_comes_after_the_last_clear_dip(ratios, finding, events):
     alone, onward = around(*ratios), around(*(np.mean(ratios[at:]) for at in range(4)))
-    drop = drop_of(alone[drop_steps(Scenario("abrupt"))][0])
+    drop = drop_of(alone[drop_steps(DriftScenario("abrupt"))][0])
     assert recovery_of(drop, alone, onward, goal=0.9) == (finding, events)

@@ -24,8 +24,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tidemem.replay.readers.formats import open_scan
-from tidemem.replay.readers.reading import Reading
-from tidemem.replay.readers.sources import Source
+from tidemem.replay.readers.reading import ReadOptions
+from tidemem.replay.readers.sources import TableSource
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.limits import MIB, ROW_CHARACTERS
 
@@ -97,7 +97,7 @@ def test_parquet_is_read_a_few_long_texts_at_a_time(tmp_path, monkeypatch, optio
     path = save(tmp_path / "log", log)
     tracemalloc.start()
     try:
-        scan = open_scan(Source("log", path, path, tmp_path), Reading())
+        scan = open_scan(TableSource("log", path, path, tmp_path), ReadOptions())
         rows = sum(1 for batch in scan(None) for _ in batch.fields())
         peak = tracemalloc.get_traced_memory()[1]
     finally:

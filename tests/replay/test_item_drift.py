@@ -13,7 +13,7 @@ from fakes import WordEncoder
 from shadows import follow, shadow_of
 
 from tidemem.replay.api import InputError, replay
-from tidemem.replay.drift.scenarios import Scenario
+from tidemem.replay.drift.scenarios import DriftScenario
 
 CHANGE, ITEMS = START + 4 * DAY, shelf(each=20)
 
@@ -92,7 +92,7 @@ def test_a_repeat_is_no_target_on_its_successor():
 
 @pytest.mark.parametrize("name", ["new-items", "popularity"])
 def test_a_live_experiment_changes_the_same_items_and_events(name):
-    shadow = shadow_of(("item-knn", "recent"), on_demand=True, scenario=Scenario(name))
+    shadow = shadow_of(("item-knn", "recent"), on_demand=True, scenario=DriftScenario(name))
     days = [[row for row in LOG if row["timestamp"] == START + day * DAY] for day in range(9)]
     live = follow(shadow, days, items=ITEMS, score_from=CHANGE).drift()
     logged = experiment(name).results["drift"]

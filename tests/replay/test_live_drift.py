@@ -6,7 +6,7 @@ import pytest
 from builders import DAY, START, TOPICS, event, shelf
 from shadows import follow, shadow_of
 
-from tidemem.replay.drift.scenarios import Scenario
+from tidemem.replay.drift.scenarios import DriftScenario
 from tidemem.schemas.errors import InputError
 
 CHANGE = START + 4 * DAY
@@ -16,7 +16,7 @@ LOG = [event(u, f"{t}{day}", day) for day in range(10) for u, t in USERS.items()
 
 def experiment(name, log=LOG, systems=("recent",), **scenario):
     options = {"detects_drift": True}
-    planted = Scenario(name, **scenario)
+    planted = DriftScenario(name, **scenario)
     shadow = shadow_of(systems, options=options, on_demand=True, scenario=planted)
     return follow(shadow, [log], items=shelf(each=10), score_from=CHANGE)
 

@@ -10,7 +10,7 @@ from fakes import WordEncoder
 
 from tidemem.inference.encoder import item_vectors
 from tidemem.replay.drift.planting import plant
-from tidemem.replay.drift.scenarios import NAMES, Scenario, load_scenario
+from tidemem.replay.drift.scenarios import NAMES, DriftScenario, load_scenario
 from tidemem.replay.evaluation.options import Options
 from tidemem.replay.evaluation.past import Past
 from tidemem.replay.readers.dataset import open_dataset
@@ -22,7 +22,7 @@ LOG = [
     for user in range(24)
     for day in range(22)
 ]
-OF_USERS = [name for name in NAMES if not Scenario(name).is_of_items]
+OF_USERS = [name for name in NAMES if not DriftScenario(name).is_of_items]
 ROWS = sorted((row["user_id"], row["timestamp"], row["item_id"]) for row in LOG)
 
 
@@ -30,7 +30,7 @@ def planted(folder, name, rows=LOG, seed=0, **settings):
     files = write_rows(folder / "log.jsonl", rows), write_rows(folder / "i.jsonl", shelf(each=24))
     with open_dataset(*files) as dataset:
         encoder = WordEncoder()
-        scenario, options = Scenario(name, **settings), Options(score_from=CHANGE)
+        scenario, options = DriftScenario(name, **settings), Options(score_from=CHANGE)
         past = Past(dataset.items, item_vectors(dataset.items, encoder), encoder.dimension, options)
         planting = plant(dataset, scenario, past, seed)
         after = sorted(dataset.select("SELECT user_id, timestamp, item_id FROM events"))
@@ -123,4 +123,4 @@ def test_a_wrong_scenario_file_is_refused(tmp_path, text, cause):
 
 def test_the_example_file_loads():
     path = Path(__file__).parents[2] / "examples/long-detour.toml"
-    assert load_scenario(str(path)) == Scenario("excursion", 0.25, 6, detour_events=6)
+    assert load_scenario(str(path)) == DriftScenario("excursion", 0.25, 6, detour_events=6)

@@ -4,7 +4,7 @@ import pytest
 from awkward import EVENTS, HEADER, RECORDS, ROWS, parquet, read, save, text, workbook
 
 from tidemem.replay.readers.dataset import open_dataset
-from tidemem.replay.readers.reading import Reading
+from tidemem.replay.readers.reading import ReadOptions
 from tidemem.schemas.errors import InputError
 
 FORMS = {
@@ -57,7 +57,7 @@ def test_a_query_reads_only_the_files_that_the_fingerprint_covers(tmp_path):
 
     def fingerprint(second, query="FROM a UNION FROM b"):
         folder = save(tmp_path / "log", {"a.csv": text(), "b.csv": second})
-        with open_dataset(folder, reading=Reading(query=query)) as dataset:
+        with open_dataset(folder, reading=ReadOptions(query=query)) as dataset:
             return dataset.fingerprint
 
     others = [fingerprint(text(ROWS[:1])), fingerprint(text(), "FROM b UNION FROM a")]

@@ -8,7 +8,7 @@ from tidemem.inference.models import Models
 from tidemem.operators.notes.derived import notes_of_user
 from tidemem.replay.evaluation.live import feed as shadow_feed
 from tidemem.replay.evaluation.live.harness import systems_named
-from tidemem.replay.evaluation.live.scores import RollingMetrics, Scored
+from tidemem.replay.evaluation.live.scores import RollingMetrics, ScoredEvent
 from tidemem.replay.evaluation.options import SYSTEMS
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import Settings
@@ -139,7 +139,7 @@ def test_it_stops_at_the_count_and_keeps_only_the_window():
 def test_the_window_rolls_while_the_overall_figure_keeps_every_miss():
     board = RollingMetrics(["a"], 2)
     assert board.scores().systems["a"]["hr@10"] is None
-    board.add([Scored(f"u{n}", n, (rank,)) for n, rank in enumerate([None, None, 1, 3])])
+    board.add([ScoredEvent(f"u{n}", n, (rank,)) for n, rank in enumerate([None, None, 1, 3])])
     found = board.scores().systems["a"]
     assert (found["hr@10"], found["ndcg@10"], found["ci95"]["ndcg@10"]) == (
         1,

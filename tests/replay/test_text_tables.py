@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tidemem.replay.readers.formats import open_scan
-from tidemem.replay.readers.reading import Reading
-from tidemem.replay.readers.sources import Source
+from tidemem.replay.readers.reading import ReadOptions
+from tidemem.replay.readers.sources import TableSource
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.wire import Item
 
@@ -185,7 +185,9 @@ def test_a_block_gives_the_same_rows_scanned_as_row_by_row(tmp_path_factory, row
     def parsed():
         try:
             batches = [
-                *open_scan(Source("log", path, path, path.parent), Reading(quotes=quotes))(None)
+                *open_scan(TableSource("log", path, path, path.parent), ReadOptions(quotes=quotes))(
+                    None
+                )
             ]
         except InputError as error:
             return str(error)
@@ -204,7 +206,9 @@ def test_every_line_is_in_a_row_or_a_bad_row_unless_the_file_is_refused(
     folder = tmp_path_factory.getbasetemp()
     (path := folder / "lines.csv").write_text(log := text([("u", *r) for r in rows]), "utf-8")
     try:
-        batches = [*open_scan(Source("log", path, path, folder), Reading(quotes=quotes))(None)]
+        batches = [
+            *open_scan(TableSource("log", path, path, folder), ReadOptions(quotes=quotes))(None)
+        ]
     except InputError as error:
         batches = str(error)
     if isinstance(batches, str):

@@ -93,7 +93,7 @@ def store_changelog(pipeline):
 def store_folder(pipeline, folder):
     waiting = enumerate(pipeline.runtime.waiting, 1)
     with database.open_database(folder) as opened:
-        opened.begin(database.Manifest(64, pipeline.settings), pipeline.view)
+        opened.begin(database.FolderManifest(64, pipeline.settings), pipeline.view)
         with opened.transaction():
             opened.store((), [database.Queued(id_, *sent, START) for id_, sent in waiting], ())
     packed = gzip.compress((folder / database.FILE_NAME).read_bytes(), mtime=0)

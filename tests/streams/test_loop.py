@@ -30,7 +30,7 @@ class FakeLog:
     def __init__(self, worker, faults=(), lanes=LANES, most=1000):
         self.context, self.faults, self.lanes, self.most = worker, iter(faults), lanes, most
         self.topics, self.committed, self.taken = defaultdict(list), Counter(), Counter()
-        self.lease, self.commits, self.moved, self.must_sift = 0, [], Watch(), False
+        self.lease, self.commits, self.moved, self.is_before_erasure = 0, [], Watch(), False
 
     def send(self, topic, key, record):
         self.topics[topic].append(Send(topic, key, record))
@@ -97,8 +97,8 @@ class FakeBatch:
             await asyncio.sleep(0)
         self.ran = run_stages(lane, self.sends, self.log.context, lambda s: stable_hash(s.key) % 2)
 
-    async def must_be_sifted(self):
-        return self.log.must_sift
+    async def predates_erasure(self):
+        return self.log.is_before_erasure
 
     async def commit(self):
         log = self.log
@@ -171,13 +171,16 @@ def test_batches_that_overlap_are_committed_in_order_and_skip_nothing(faults):
 
 
 def test_a_model_that_is_down_is_waited_for_but_not_by_a_replay_or_an_erasure():
-    def sift(batch, worker):
+    def drop_forgotten(batch, worker):
         return echo(batch[1:], worker)
 
-    stage, down = Stage(Topic.REFLECTIONS, int, echo, sift=sift), ["model down"] * 3
-    for must_sift, sent in ((False, [0, 1]), (True, [1])):
+    stage, down = (
+        Stage(Topic.REFLECTIONS, int, echo, drop_forgotten=drop_forgotten),
+        ["model down"] * 3,
+    )
+    for is_before_erasure, sent in ((False, [0, 1]), (True, [1])):
         log = log_of(stage, down, 2)
-        log.must_sift = must_sift
+        log.is_before_erasure = is_before_erasure
         log.drain()
         assert log.take(Topic.DRIFT) == sent
     with pytest.raises(ExceptionGroup) as failure:

@@ -6,7 +6,7 @@ from scripted_lm import scripted_model
 
 from tidemem.inference.account import Account
 from tidemem.operators.lm.prompting import shapes
-from tidemem.operators.lm.prompting.page import Page
+from tidemem.operators.lm.prompting.page import PromptPage
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import Forgotten
@@ -49,7 +49,7 @@ def test_answers_are_awaited_without_the_view_and_stop_at_an_erasure(tmp_path):
 
     account, schema = Account(), shapes.record(text=shapes.text(9))
     lm = scripted_model(tmp_path, script).charged_to(account)
-    questions = [Page(Settings()).question(p, schema) for p in ("facts", "rank", "summarize")]
+    questions = [PromptPage(Settings()).question(p, schema) for p in ("facts", "rank", "summarize")]
     with pytest.raises(StaleGenerationError):
         asyncio.run(shared.run(work))
     assert (is_away, account.calls) == ([True, False, True], 2)

@@ -9,7 +9,7 @@ from tidemem.inference.lm import Json
 from tidemem.operators.lm.atomrec.paths import nearest_notes
 from tidemem.operators.lm.prompting import shapes
 from tidemem.operators.lm.prompting.edits import (
-    Target,
+    NoteAddress,
     both_ways,
     edit,
     edit_id,
@@ -28,7 +28,7 @@ from tidemem.operators.lm.prompting.evidence import (
     text_line,
     word_for,
 )
-from tidemem.operators.lm.prompting.page import Line, Page, Toolkit
+from tidemem.operators.lm.prompting.page import Line, PromptPage, Toolkit
 from tidemem.operators.notes.shared_notes import find_note
 from tidemem.schemas.hashing import stable_id
 from tidemem.schemas.messages import Edit, Reflection
@@ -54,7 +54,7 @@ class _New:
     """The notes of one event."""
 
     cause: Reflection
-    page: Page  # that they were written from
+    page: PromptPage  # that they were written from
     notes: list[Edit]
     near: list[Note] = field(default_factory=list)  # older notes, to link and to evolve
     linked: set[str] = field(default_factory=set)
@@ -79,7 +79,7 @@ def write(causes: Sequence[Reflection], kit: Toolkit) -> list[Edit]:
 def _construct(causes: Sequence[Reflection], kit: Toolkit) -> list[_New]:
     method, asked = kit.method, []
     for cause in causes:
-        page = Page(kit.settings, cause.event.user_id)
+        page = PromptPage(kit.settings, cause.event.user_id)
         show_event(page, cause, kit)
         for side, (_, note_id, _) in _targets(cause, method).items():
             if earlier := kit.view.memory.notes.get(note_id):
@@ -105,8 +105,8 @@ def _construct(causes: Sequence[Reflection], kit: Toolkit) -> list[_New]:
     return [new for new in written if new.notes]
 
 
-def _targets(cause: Reflection, method: Method) -> dict[str, Target]:
-    def target(owner: str) -> Target:
+def _targets(cause: Reflection, method: Method) -> dict[str, NoteAddress]:
+    def target(owner: str) -> NoteAddress:
         note_id = stable_id(owner, "coarse") if method.single_summary else edit_id(cause, owner)
         return owner, note_id, NoteKind.ATOM
 
@@ -152,7 +152,7 @@ def _judged_links(written: Sequence[_New], kit: Toolkit) -> Iterator[Edit]:
             yield from _link(new, page, notes[link["new"]], older[link["older"]], link)
 
 
-def _link(new: _New, page: Page, note: Edit, old: Note, told: Json) -> Iterator[Edit]:
+def _link(new: _New, page: PromptPage, note: Edit, old: Note, told: Json) -> Iterator[Edit]:
     new.linked.add(old.id)
     link = Link("", Relation(told["relation"]), _cosine(note, old), told.get("description", ""))
     return both_ways(new.cause, page, target_of(note), target_of(old), link)
@@ -200,13 +200,13 @@ def _evolving(new: _New, kit: Toolkit) -> list[Note]:
     ]
 
 
-def _page_about(new: _New, kit: Toolkit) -> tuple[Page, dict[str, Edit]]:
+def _page_about(new: _New, kit: Toolkit) -> tuple[PromptPage, dict[str, Edit]]:
     def line(note: Edit) -> Line[Edit]:
         whose = "The item" if is_item(note.owner) else "This user"
         stance = f" ({word_for(note.stance)})" if note.stance else ""
         return Line(f"{whose}{stance}: {note.text}", note)
 
-    page = Page(kit.settings)
+    page = PromptPage(kit.settings)
     page.inherit(new.page)
     page.add("New event", [event_line(new.cause.event, kit).text], "e")
     return page, page.offer("New notes", map(line, new.notes), "w", whole=True)

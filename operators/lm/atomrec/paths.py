@@ -6,7 +6,7 @@ from tidemem.inference.lm import Json
 from tidemem.operators.lm.prompting import shapes
 from tidemem.operators.lm.prompting.edits import notes_of
 from tidemem.operators.lm.prompting.evidence import STANCES, history_lines, note_line
-from tidemem.operators.lm.prompting.page import Line, Page, Toolkit
+from tidemem.operators.lm.prompting.page import Line, PromptPage, Toolkit
 from tidemem.operators.lm.ranking import Briefing, RankRequest, show_briefing
 from tidemem.operators.notes.shared_notes import about_note, find_note
 from tidemem.schemas.tables import Note, NoteKind, Relation, user_owner
@@ -47,7 +47,7 @@ def brief(requests: Sequence[RankRequest], kit: Toolkit) -> list[Briefing | None
     asked = []
     for at, seeds in enumerate(nearest_notes(queries, kit.method.retrieved, kit.view)):
         request, briefing = requests[at], Briefing({"User memory": memories[at]})
-        page = Page(kit.settings, request.history.user_id)
+        page = PromptPage(kit.settings, request.history.user_id)
         show_briefing(page, request, Briefing({"User memory": memories[at][:_QUERY_NOTES]}))
         paths = _paths(seeds, queries[at], request.history.user_id, kit) if texts[at] else ()
         briefings.append(None if page.offer("Paths", paths, "p") else briefing)

@@ -25,7 +25,7 @@ from tidemem.operators.lm.prompting.evidence import (
     text_line,
     title_of,
 )
-from tidemem.operators.lm.prompting.page import Line, Page, Toolkit
+from tidemem.operators.lm.prompting.page import Line, PromptPage, Toolkit
 from tidemem.operators.lm.ranking import Briefing, RankRequest
 from tidemem.schemas.messages import Edit, Reflection
 from tidemem.schemas.rules import Rules, load_rules
@@ -81,7 +81,7 @@ def _synthesize(histories: Sequence[History], kit: Toolkit) -> list[Briefing | N
     briefings: list[Briefing | None] = []
     asked = []
     for at, history in enumerate(histories):
-        page = Page(kit.settings, history.user_id)
+        page = PromptPage(kit.settings, history.user_id)
         page.offer("User memory", _user_memory(history.user_id, kit.view), "m")
         owners = page.offer("Disliked", _disliked(history, kit), "d")
         owners |= page.offer("Neighbours", _neighbors(history, kit), "n")
@@ -124,9 +124,9 @@ def _raw(history: History, kit: Toolkit) -> Briefing:
 
 def _propagation(
     cause: Reflection, history: History, briefing: Briefing, kit: Toolkit
-) -> tuple[tuple[Reflection, Page, dict[str, str]], Question]:
+) -> tuple[tuple[Reflection, PromptPage, dict[str, str]], Question]:
     view, size, chosen = kit.view, kit.method.note_characters, item_owner(cause.event.item_id)
-    page = Page(kit.settings, history.user_id)
+    page = PromptPage(kit.settings, history.user_id)
     show_event(page, cause, kit)
     page.offer("User memory", _user_memory(history.user_id, view), "m")
     page.offer("Item memory", map(text_line, _memory_of(chosen, view)), "m")

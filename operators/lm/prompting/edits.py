@@ -6,21 +6,23 @@ from typing import Any
 from msgspec.structs import replace
 
 from tidemem.operators.lm.history import History, history_of
-from tidemem.operators.lm.prompting.page import Page, Toolkit
+from tidemem.operators.lm.prompting.page import PromptPage, Toolkit
 from tidemem.schemas.hashing import stable_id
 from tidemem.schemas.messages import Edit, Reflection
 from tidemem.schemas.tables import Link, Note, NoteKind, Source
 from tidemem.state.vectors import pack
 from tidemem.state.view import View
 
-Target = tuple[str, str, NoteKind]  # a note's owner, id and kind
+NoteAddress = tuple[str, str, NoteKind]  # a note's owner, id and kind
 
 
 def edit_id(cause: Reflection, *parts: str) -> str:
     return stable_id(cause.event.user_id, cause.event.event_id, *parts)
 
 
-def edit(cause: Reflection, page: Page, target: Target, role: str, **change: Any) -> Edit:
+def edit(
+    cause: Reflection, page: PromptPage, target: NoteAddress, role: str, **change: Any
+) -> Edit:
     """Return an edit whose id depends on the event and target alone, so it is applied once."""
     return Edit(
         edit_id(cause, role, target[1]),
@@ -36,7 +38,7 @@ def edit(cause: Reflection, page: Page, target: Target, role: str, **change: Any
 
 
 def rewrite(
-    cause: Reflection, page: Page, owner: str, text: str, sources: tuple[Source, ...]
+    cause: Reflection, page: PromptPage, owner: str, text: str, sources: tuple[Source, ...]
 ) -> Edit:
     """Return a summary that takes the place of all that the model was shown of the old memory."""
     note_id = stable_id(owner, NoteKind.SUMMARY)
@@ -54,7 +56,7 @@ def rewrite(
 
 
 def both_ways(
-    cause: Reflection, page: Page, one: Target, other: Target, link: Link | None
+    cause: Reflection, page: PromptPage, one: NoteAddress, other: NoteAddress, link: Link | None
 ) -> Iterator[Edit]:
     """Yield the edits that put `link` in the place of any between two notes. None cuts it."""
     for here, (_, there, _) in ((one, other), (other, one)):
@@ -63,7 +65,7 @@ def both_ways(
             yield edit(cause, page, here, f"link {there}", links=links, cuts=(there,))
 
 
-def target_of(note: Note | Edit) -> Target:
+def target_of(note: Note | Edit) -> NoteAddress:
     return note.owner, note.id if isinstance(note, Note) else note.note_id, note.kind
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tidemem.operators.feedback import low_rating_in, meaning, top_rating_in
 from tidemem.operators.lm.history import History
-from tidemem.operators.lm.prompting.page import Line, Page, Toolkit
+from tidemem.operators.lm.prompting.page import Line, PromptPage, Toolkit
 from tidemem.schemas.feedback import Effect
 from tidemem.schemas.messages import Reflection
 from tidemem.schemas.settings import DAY
@@ -66,7 +66,7 @@ def history_lines(history: History, kit: Toolkit, most: int) -> list[Line[Event]
     return [event_line(event, kit) for event in history.events[:most]]
 
 
-def show_event(page: Page, cause: Reflection, kit: Toolkit) -> dict[str, Reflection]:
+def show_event(page: PromptPage, cause: Reflection, kit: Toolkit) -> dict[str, Reflection]:
     """Add the event, its item's description and its review, and return it by their labels."""
     description = kit.view.catalogue.item(cause.event.item_id).description
     texts = (

@@ -63,7 +63,7 @@ class Line(Generic[_T_co]):
     liking: str = ""  # what it says that the user likes, for a search by embedding
 
 
-class Page:
+class PromptPage:
     """Builds one prompt. Lines get labels such as `n1`, so a model can name only what it saw."""
 
     def __init__(self, settings: Settings, *users: str) -> None:
@@ -98,7 +98,7 @@ class Page:
         self._sections += ["\n".join([f"{heading}:", *rows])] if rows else ()
         return offered
 
-    def inherit(self, earlier: "Page") -> None:
+    def inherit(self, earlier: "PromptPage") -> None:
         """Record that this page shows a reply to that one."""
         self._draw_on(earlier.notes.values(), earlier.users)
 

@@ -25,7 +25,7 @@ from tidemem.operators.lm.prompting.evidence import (
     text_line,
     title_of,
 )
-from tidemem.operators.lm.prompting.page import Line, Page, Toolkit
+from tidemem.operators.lm.prompting.page import Line, PromptPage, Toolkit
 from tidemem.operators.lm.ranking import Briefing, RankRequest, ScoredItem, by_language_model
 from tidemem.operators.lm.steam.communities import build_communities
 from tidemem.schemas.hashing import stable_hash, stable_id
@@ -86,10 +86,10 @@ def _trial(cause: Reflection, kit: Toolkit) -> RankRequest:
 
 def _reflection(
     cause: Reflection, prediction: Sequence[ScoredItem] | None, kit: Toolkit
-) -> tuple[tuple[Reflection, Page, dict[str, Note]], Question]:
+) -> tuple[tuple[Reflection, PromptPage, dict[str, Note]], Question]:
     """Offer every atom that fits, since only the model knows the insight that may overlap one."""
     view, user_id, method = kit.view, cause.event.user_id, kit.method
-    page = Page(kit.settings, user_id)
+    page = PromptPage(kit.settings, user_id)
     show_event(page, cause, kit)
     guesses = (
         f"{g.score:.0%}: {title_of(view.catalogue.item(g.item_id))}" for g in prediction or ()

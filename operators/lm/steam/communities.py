@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tidemem.operators.lm.prompting import shapes
 from tidemem.operators.lm.prompting.edits import both_ways, edit, embedded, target_of
-from tidemem.operators.lm.prompting.page import Line, Page, Toolkit
+from tidemem.operators.lm.prompting.page import Line, PromptPage, Toolkit
 from tidemem.schemas.hashing import stable_id
 from tidemem.schemas.messages import Edit, Reflection
 from tidemem.schemas.tables import Link, Note, NoteKind, Relation, Stance, community_owner, owner_id
@@ -69,7 +69,7 @@ def build_communities(changed: Mapping[Reflection, Edit], kit: Toolkit) -> list[
     asked, written = [], set()
     for cause, center, members in _communities(changed, atoms, kit):
         written.add(id_ := stable_id(NoteKind.PROTOTYPE, center))
-        page = Page(kit.settings)
+        page = PromptPage(kit.settings)
         page.communities.add(community_owner(id_))
         known = {member: atom for member in members if (atom := atoms.get(member))}
         page.offer("Interests", map(_line, known.values()), "a", whole=True)
@@ -106,7 +106,7 @@ def _link(changed: Mapping[Reflection, Edit], atoms: _Atoms, kit: Toolkit) -> It
             and (atom := atoms.get(id_))
             and atom.owner != change.owner
         ]
-        page = Page(kit.settings, cause.event.user_id)
+        page = PromptPage(kit.settings, cause.event.user_id)
         for id_, atom, cosine in near[: kit.method.community_links]:
             atoms.added[change.note_id][id_] = atoms.added[id_][change.note_id] = cosine
             other, link = (atom.owner, id_, NoteKind.ATOM), Link("", Relation.SIMILAR_ATOM, cosine)

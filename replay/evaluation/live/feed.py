@@ -22,7 +22,7 @@ _STEP_ITEMS = 256
 Compute = Callable[[Callable[[], None]], Awaitable[None]]
 
 
-class Source(Protocol):
+class RecordSource(Protocol):
     """Topics, read in rounds. A round ends where the partitions ended when it began."""
 
     broker_up: bool
@@ -51,7 +51,7 @@ class Feed:
     """
 
     def __init__(
-        self, source: Source, shadow: Shadow, score_from: float | None, compute: Compute
+        self, source: RecordSource, shadow: Shadow, score_from: float | None, compute: Compute
     ) -> None:
         self.is_caught_up = False
         self.buffered = 0  # records fetched, and not yet through a step

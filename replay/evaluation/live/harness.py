@@ -19,7 +19,7 @@ from tidemem.schemas.errors import InputError
 from tidemem.schemas.messages import Query
 from tidemem.schemas.methods import PRESETS, method_named
 from tidemem.schemas.settings import Budget, Settings
-from tidemem.schemas.settings_file import Changes, read_settings_file
+from tidemem.schemas.settings_file import SettingsChanges, read_settings_file
 from tidemem.schemas.tables import CatalogueItem, Event, Row
 from tidemem.schemas.wire import Interaction, Item
 from tidemem.streams.stage import Topic
@@ -113,11 +113,11 @@ def systems_named(
 
     With no `names`, the systems are the usual ones and all that the file names.
     """
-    common, named = read_settings_file(file) if file else (Changes(), {})
+    common, named = read_settings_file(file) if file else (SettingsChanges(), {})
     if taken := [name for name in named if name in PRESETS or name in BASELINES]:
         raise InputError(f"[{taken[0]}] in {file} is a built-in system's name; choose another")
 
-    def changed(name: str, preset: str, changes: Changes) -> Settings:
+    def changed(name: str, preset: str, changes: SettingsChanges) -> Settings:
         method = replace(method_named(preset, flags), name=name)
         return changes.applied_to(replace(base, method=method))
 

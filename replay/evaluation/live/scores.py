@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from tidemem.replay.evaluation.metrics import HEADLINE, METRICS, gains, summarize
 
 
-class Unscored(Struct):
+class LiveUnscored(Struct):
     """Events that were learned from, but not scored."""
 
     history: int = 0
@@ -31,10 +31,10 @@ class Counts(Struct):
     scored: int = 0
     on_demand: int = 0  # of those scored
     unknown_targets: int = 0
-    unscored: Unscored = field(default_factory=Unscored)
+    unscored: LiveUnscored = field(default_factory=LiveUnscored)
 
 
-class Scored(NamedTuple):
+class ScoredEvent(NamedTuple):
     user_id: str
     timestamp: float
     ranks: tuple[int | None, ...]  # by system
@@ -58,14 +58,14 @@ class RollingMetrics:
     """The latest ranks, and sums over all. One thread may add to it while another reads."""
 
     def __init__(self, names: Sequence[str], size: int, seed: int = 0) -> None:
-        self.window: deque[Scored] = deque(maxlen=size)
+        self.window: deque[ScoredEvent] = deque(maxlen=size)
         self._names, self._size, self._seed = names, size, seed
         self._scored = 0
         self._sums = np.zeros((len(names), len(METRICS)))
         self._lock = threading.Lock()
         self._scores: WindowScores | None = None
 
-    def add(self, rows: Sequence[Scored]) -> None:
+    def add(self, rows: Sequence[ScoredEvent]) -> None:
         if not rows:
             return
         by_system = zip(*(row.ranks for row in rows), strict=True)

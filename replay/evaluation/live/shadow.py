@@ -13,11 +13,11 @@ from tidemem.operators.ranking.pool import tie_salt
 from tidemem.replay.drift.items import ItemChange
 from tidemem.replay.drift.live import LiveUserChange
 from tidemem.replay.drift.results import DriftResults
-from tidemem.replay.drift.scenarios import Scenario
+from tidemem.replay.drift.scenarios import DriftScenario
 from tidemem.replay.evaluation.evaluate import Outcome, evaluate
 from tidemem.replay.evaluation.harness import Harness
 from tidemem.replay.evaluation.live.harness import describe, restore
-from tidemem.replay.evaluation.live.scores import Counts, RollingMetrics, Scored
+from tidemem.replay.evaluation.live.scores import Counts, RollingMetrics, ScoredEvent
 from tidemem.replay.evaluation.past import NO_ITEM, Case
 from tidemem.replay.evaluation.protocols import Epoch, Target, Top
 from tidemem.replay.evaluation.systems import CASES_AT_ONCE
@@ -52,7 +52,7 @@ class Shadow:
         on_demand: bool = False,
         most: int | None = None,
         keeps_ranks: bool = False,
-        scenario: Scenario | None = None,
+        scenario: DriftScenario | None = None,
     ) -> None:
         self.harness, self.counts = harness, Counts()
         self.rolling = RollingMetrics(tuple(harness.systems), window, harness.seed)
@@ -144,7 +144,7 @@ class Shadow:
             self.harness.learn(invented)
         return event, is_scored
 
-    def _begin(self, scenario: Scenario, at: float) -> LiveUserChange | ItemChange:
+    def _begin(self, scenario: DriftScenario, at: float) -> LiveUserChange | ItemChange:
         past, seed = self.harness.past, self.harness.seed
         if scenario.is_of_items:
             had = ((user, item) for user in past.users.ids for item in past.items_had(user))
@@ -204,7 +204,9 @@ class Shadow:
         )
         ranks = zip(*(own[first:] for own in outcome.ranks.values()), strict=True)
         scored = zip(outcome.events[first:], ranks, strict=True)
-        self.rolling.add([Scored(event.user_id, event.timestamp, own) for event, own in scored])
+        self.rolling.add(
+            [ScoredEvent(event.user_id, event.timestamp, own) for event, own in scored]
+        )
         self.counts.scored += len(trials)
         self.counts.unknown_targets += outcome.unknown_targets - unknown
 

@@ -23,7 +23,7 @@ from tidemem.state.snapshots.item_rows import LAYOUT, item_row_frames, restore_i
 from tidemem.state.view import View
 from tidemem.streams.kafka.cluster import Cluster, Offsets
 from tidemem.streams.kafka.codec import NO_ROW
-from tidemem.streams.kafka.progress import Progress, batch_of_progress, read_progress
+from tidemem.streams.kafka.progress import ReadPosition, batch_of_progress, read_progress
 from tidemem.streams.kafka.sender import ProduceBatch, Sender
 from tidemem.streams.kafka.shared.partial_view import SHARED_TABLES, PartialView, is_shared
 from tidemem.streams.kafka.topics import CHECKPOINTS, SHARED
@@ -94,7 +94,7 @@ async def begin_shared_log(
     is_empty = not (any(followed.copies.values()) or len(view.catalogue))
     followed.offset = (await cluster.beginnings([tp]))[tp] + 1 if is_empty else end
     start, _ = await write_checkpoint(cluster, sender.deliver, frames_of(view, followed, totals))
-    await sender.deliver(batch_of_progress(cluster, {_partition(cluster): Progress(start)}))
+    await sender.deliver(batch_of_progress(cluster, {_partition(cluster): ReadPosition(start)}))
 
 
 async def has_usable_checkpoint(cluster: Cluster) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from aiokafka import TopicPartition
 
-from tidemem.streams.kafka.worker.batches import Batch, WorkerParts
+from tidemem.streams.kafka.worker.batches import KafkaBatch, WorkerParts
 from tidemem.streams.kafka.worker.erasing import AMEND
 from tidemem.streams.kafka.worker.faust_app import App, Assignment
 from tidemem.streams.kafka.worker.inbox import Inbox
@@ -62,9 +62,9 @@ class Agents:
     def has_batch(self, stage: Stage) -> bool:
         return self._inboxes[self._name(stage.source)].has_batch(stage.batch)
 
-    def take(self, lane: Lane) -> Batch:
+    def take(self, lane: Lane) -> KafkaBatch:
         taken = {s: self._inboxes[self._name(s.source)].take(s.batch) for s in lane.stages}
-        return Batch(self._parts, taken)
+        return KafkaBatch(self._parts, taken)
 
     async def until(self, holds: Callable[[], bool]) -> None:
         await self._moved.until(holds)

@@ -29,7 +29,7 @@ from tidemem.streams.loop import PartitionsRevokedError, run_stages
 from tidemem.streams.stage import OUTPUTS, Lane, Send, Stage, StageContext, Topic
 from tidemem.streams.stages.validate import dead_letter
 
-_SIFT_AGAIN_SECONDS = 4000.0  # when the segment that the first sifting wrote to has closed
+_REFILTER_SECONDS = 4000.0  # when the segment that the first filtering wrote to has closed
 _LONGEST_WAIT_SECONDS = 5.0
 
 
@@ -45,13 +45,13 @@ class WorkerParts:
     erasure_reader: ErasureReader
     metrics: Metrics
     on_events_done: Callable[[float], object]  # with the seconds that their batch took
-    sifted_in: int = 0  # a generation
-    sift_to: Offsets = field(default_factory=dict)
-    sift_again_at: float = math.inf
+    filtered_in: int = 0  # a generation
+    filter_to: Offsets = field(default_factory=dict)
+    refilter_at: float = math.inf
 
 
-class Batch:
-    """The loop's `Batch` on Kafka."""
+class KafkaBatch:
+    """The loop's `KafkaBatch` on Kafka."""
 
     def __init__(self, parts: WorkerParts, taken: Mapping[Stage, Sequence[ConsumerRecord]]) -> None:
         self._parts, self._view, self._began = parts, parts.log.view, time.monotonic()
@@ -87,20 +87,20 @@ class Batch:
         await parts.cluster.retrying(parts.listener.catch_up)
         await parts.log.lock.run(partial(self._run, lane, generation, rows))
 
-    async def must_be_sifted(self) -> bool:
+    async def predates_erasure(self) -> bool:
         """Return whether these records were queued before an erasure began.
 
         A broker deletes whole segments, so one waiting record keeps erased ones on its disk. The
-        queue is therefore sifted again an hour later, once its newest segment has closed.
+        queue is therefore filtered again an hour later, once its newest segment has closed.
         """
         parts, generation, now = self._parts, self._view.forgotten.generation, time.monotonic()
-        if (is_new := generation != parts.sifted_in) or now > parts.sift_again_at:
+        if (is_new := generation != parts.filtered_in) or now > parts.refilter_at:
             partitions = parts.cluster.partitions(self._records[0][0].source)
-            parts.sift_to = await parts.cluster.retrying(partial(parts.cluster.ends, partitions))
-            parts.sifted_in = generation
-            parts.sift_again_at = now + _SIFT_AGAIN_SECONDS if is_new else math.inf
+            parts.filter_to = await parts.cluster.retrying(partial(parts.cluster.ends, partitions))
+            parts.filtered_in = generation
+            parts.refilter_at = now + _REFILTER_SECONDS if is_new else math.inf
         return any(
-            r.offset < parts.sift_to.get((r.topic, r.partition), 0) for _, r in self._records
+            r.offset < parts.filter_to.get((r.topic, r.partition), 0) for _, r in self._records
         )
 
     async def commit(self) -> None:

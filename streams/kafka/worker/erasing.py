@@ -23,9 +23,14 @@ from tidemem.state.view import View
 from tidemem.streams.kafka.cluster import Cluster
 from tidemem.streams.kafka.codec import Pair, decode_key, decode_pair, encode_write, key_prefix
 from tidemem.streams.kafka.partitioner import partition_of_row
-from tidemem.streams.kafka.rpc_requests import Citing, ForRows, Naming, OfOwners
+from tidemem.streams.kafka.rpc_requests import (
+    RowsCitingNotes,
+    RowsNamingUser,
+    RowsOfOwners,
+    RowsRequest,
+)
 from tidemem.streams.kafka.topics import CHANGELOG
-from tidemem.streams.kafka.worker.tables import Store
+from tidemem.streams.kafka.worker.tables import RocksStore
 from tidemem.streams.stage import Effects, Send, Stage, StageContext, Topic
 
 _AT_ONCE = 500  # ids in a call, or rows in an amendment: they fit a message, however long
@@ -33,7 +38,7 @@ _NOTE_IDS_AT_ONCE = 50_000  # they are short
 _TABLES = (Table.EVENTS, Table.NOTES, Table.EDITS, Table.MERGES)
 
 _T = TypeVar("_T")
-Ask = Callable[[int, ForRows], Awaitable[list[Pair]]]
+AskForRows = Callable[[int, RowsRequest], Awaitable[list[Pair]]]
 
 
 class Amendment(Struct, frozen=True):
@@ -73,7 +78,7 @@ def with_amendments(effects: Effects, generation: int) -> Effects:
 
 
 class ErasureReader:
-    def __init__(self, cluster: Cluster, forgotten: Markers, ask: Ask) -> None:
+    def __init__(self, cluster: Cluster, forgotten: Markers, ask: AskForRows) -> None:
         self._cluster, self._forgotten, self._ask = cluster, forgotten, ask
         self._relieved_in = 0  # a generation
         self._ids: set[str] = set()  # of those being erased, which save a search for their hashes
@@ -90,25 +95,25 @@ class ErasureReader:
         self._ids.update(erasure.user_id for erasure in asked)
         user_id = next((id_ for id_ in self._ids if user_hash(id_) == hashed), "")
         partitions = self._cluster.partition_counts[CHANGELOG]
-        rows = await _gather(Naming(hashed, user_id), self._ask, partitions)
+        rows = await _gather(RowsNamingUser(hashed, user_id), self._ask, partitions)
         self._ids.update(row.guest_id for row in rows if isinstance(row, Merge))
         return rows
 
 
-async def _gather(named: Naming, ask: Ask, partitions: int) -> list[Row]:
+async def _gather(named: RowsNamingUser, ask: AskForRows, partitions: int) -> list[Row]:
     """Return every row that a step of the erasure may read or change."""
     found: dict[tuple[Table, Key], Any] = {}
 
-    async def add(calls: Iterable[tuple[int, ForRows]]) -> None:
+    async def add(calls: Iterable[tuple[int, RowsRequest]]) -> None:
         for pairs in await asyncio.gather(*(ask(*call) for call in calls)):
             found.update(((w.table, w.key), w.row) for w in (decode_pair(*p) for p in pairs))
 
-    async def everywhere(asked: ForRows) -> None:
+    async def everywhere(asked: RowsRequest) -> None:
         await add((number, asked) for number in range(partitions))
 
     async def citing(table: Table, note_ids: Iterable[str]) -> None:
         for some in _a_few_at_a_time(list(note_ids), _NOTE_IDS_AT_ONCE):
-            await everywhere(Citing(table, frozenset(some)))
+            await everywhere(RowsCitingNotes(table, frozenset(some)))
 
     async def of_owners(table: Table, owners: Iterable[str]) -> None:
         await add(_calls_for(table, owners, partitions))
@@ -127,7 +132,7 @@ async def _gather(named: Naming, ask: Ask, partitions: int) -> list[Row]:
     return list(found.values())
 
 
-async def with_events(user_ids: Iterable[str], ask: Ask, partitions: int) -> set[str]:
+async def with_events(user_ids: Iterable[str], ask: AskForRows, partitions: int) -> set[str]:
     """Return those of the users who have an event."""
     calls = _calls_for(Table.EVENTS, user_ids, partitions, only_first=True)
     found = await asyncio.gather(*(ask(*call) for call in calls))
@@ -136,13 +141,13 @@ async def with_events(user_ids: Iterable[str], ask: Ask, partitions: int) -> set
 
 def _calls_for(
     table: Table, owners: Iterable[str], partitions: int, *, only_first: bool = False
-) -> Iterator[tuple[int, OfOwners]]:
+) -> Iterator[tuple[int, RowsOfOwners]]:
     homes = defaultdict(list)
     for owner in set(owners):
         homes[partition_of_row(table, (owner,), partitions)].append(owner)
     for number, own in homes.items():
         for some in _a_few_at_a_time(own):
-            yield number, OfOwners(table, some, only_first)
+            yield number, RowsOfOwners(table, some, only_first)
 
 
 def _a_few_at_a_time(things: list[_T], most: int = _AT_ONCE) -> Iterator[list[_T]]:
@@ -158,19 +163,19 @@ def view_of(rows: Iterable[Row], beside: View) -> View:
     return view
 
 
-def rows_for(asked: ForRows, store: Store, partition: int) -> Iterator[Pair]:
+def rows_for(asked: RowsRequest, store: RocksStore, partition: int) -> Iterator[Pair]:
     """Yield the rows of one partition that a request asks for."""
     match asked:
-        case Naming(hashed, user_id):
+        case RowsNamingUser(hashed, user_id):
             is_them = lru_cache(1)(lambda id_: user_hash(id_) == hashed)
             theirs = key_prefix(Table.EVENTS, user_id) if user_id else key_prefix(Table.EVENTS)
             pairs = store.scan(partition, theirs)
             yield from (pair for pair in pairs if is_them(decode_key(pair[0])[1]))
             for table in (Table.NOTES, Table.EDITS, Table.MERGES):
                 yield from store.citing(partition, table, [hashed])
-        case Citing(table, ids):
+        case RowsCitingNotes(table, ids):
             yield from store.citing(partition, table, ids)
-        case OfOwners(table, owners, only_first):
+        case RowsOfOwners(table, owners, only_first):
             for owner in owners:
                 pairs = store.scan(partition, key_prefix(table, owner))
                 yield from islice(pairs, 1 if only_first else None)

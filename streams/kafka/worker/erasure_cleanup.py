@@ -16,10 +16,10 @@ from tidemem.streams.kafka.codec import NO_ROW
 from tidemem.streams.kafka.sender import Sender
 from tidemem.streams.kafka.shared.shared_log import SharedLog
 from tidemem.streams.kafka.topics import CHANGELOG, INTERNAL, LOGS
-from tidemem.streams.kafka.worker.erasing import Ask, with_events
+from tidemem.streams.kafka.worker.erasing import AskForRows, with_events
 from tidemem.streams.kafka.worker.lease import PartitionLease
 from tidemem.streams.kafka.worker.ownership import Ownership
-from tidemem.streams.kafka.worker.tables import Store
+from tidemem.streams.kafka.worker.tables import RocksStore
 from tidemem.streams.kafka.worker.transactions import write_markers
 from tidemem.streams.loop import PartitionsRevokedError
 from tidemem.streams.stage import Send, Topic
@@ -37,7 +37,7 @@ class ErasureCleanup:
     """Two loops, which both begin with the erasures that this worker was not running for."""
 
     def __init__(
-        self, cluster: Cluster, log: SharedLog, ask: Ask, sender: Sender, tools: Tools
+        self, cluster: Cluster, log: SharedLog, ask: AskForRows, sender: Sender, tools: Tools
     ) -> None:
         self.pending = CleanupFailures()
         self._cluster, self._log, self._sender, self._tools = cluster, log, sender, tools
@@ -78,7 +78,7 @@ class ErasureCleanup:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._log.until(partial(has_ended, generation)), rest)
 
-    async def _rewrite(self, store: Store, lease: PartitionLease, generation: int) -> None:
+    async def _rewrite(self, store: RocksStore, lease: PartitionLease, generation: int) -> None:
         held = (tp for tp in self._cluster.partitions(CHANGELOG) if store.holds(tp.partition))
         if not (due := [tp for tp in held if store.rewritten_in(tp.partition) != generation]):
             return

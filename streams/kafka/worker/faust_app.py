@@ -3,8 +3,8 @@
 - A message is all that one fetch brought of a topic, or of a partition of the changelog, because
   Faust's cost is per message.
 - Faust commits nothing by itself: in a rebalance it acknowledges the messages that it skips.
-- After a rebalance, a partition starts where its `Reader` says. Faust would go on from wherever it
-  had fetched to, past the messages that it dropped. Its queues drop none.
+- After a rebalance, a partition starts where its `PartitionReader` says. Faust would go on from
+  wherever it had fetched to, past the messages that it dropped. Its queues drop none.
 - Recovery runs to where the changelog ends once the partition's last owner has been fenced.
 - Offsets that hold no record are passed on too, so that they are committed and gaps are seen.
   Recovery would otherwise wait for ever at a transaction's marker.
@@ -34,7 +34,7 @@ from tidemem.streams.kafka.cluster import WORKERS, Offsets
 from tidemem.streams.kafka.connection import REQUEST_SECONDS, Connection
 from tidemem.streams.kafka.topics import CHANGELOG
 from tidemem.streams.kafka.worker.inbox import Skipped
-from tidemem.streams.kafka.worker.tables import Fetched, Store, Tables
+from tidemem.streams.kafka.worker.tables import FaustTable, Fetched, RocksStore
 from tidemem.streams.stage import INPUTS
 
 _POLL_SECONDS = 0.1
@@ -44,7 +44,7 @@ _BUSY_FETCHES, _BUSY_SECONDS = 3, 0.4
 _FOR_EVER = 10**9  # seconds; recovery waits out a broker that is down
 
 # Faust's services log their every step under the module that defines them.
-for _module in (__name__, Tables.__module__):
+for _module in (__name__, FaustTable.__module__):
     logging.getLogger(_module).setLevel(logging.WARNING)
 
 
@@ -58,7 +58,7 @@ class Assignment:
     passed_on: Offsets = field(default_factory=dict)  # only these partitions are fetched
 
 
-class Reader(Protocol):
+class PartitionReader(Protocol):
     def assigned(self, assignment: Assignment) -> None:
         """Take a new assignment. Set its `recover_to`, and then call `start_streams`."""
 
@@ -91,7 +91,7 @@ class App(faust.App):
             stream_recovery_delay=0,
             stream_wait_empty=False,
             web_enabled=False,
-            Table=Tables,
+            Table=FaustTable,
         )
         self.connection, self.changelog = connection, connection.prefix + CHANGELOG
         table: Any = self.Table(
@@ -100,8 +100,8 @@ class App(faust.App):
             changelog_topic=self.fetches_of(self.changelog),
             recovery_buffer_size=1,
         )
-        self.store: Store = table.data
-        self.reader: Reader
+        self.store: RocksStore = table.data
+        self.reader: PartitionReader
         self.cycle_seconds = 0.0
         self.assigned = Assignment([], [])
         self._inputs = {connection.prefix + topic for topic in INPUTS}

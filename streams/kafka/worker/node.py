@@ -16,10 +16,10 @@ import msgspec
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import Forgotten
-from tidemem.streams.http.answering import Answering
+from tidemem.streams.http.answering import RequestBatcher
 from tidemem.streams.http.arms import Tallies
 from tidemem.streams.http.metrics import Metrics
-from tidemem.streams.http.node import Answer, Question, UnavailableError
+from tidemem.streams.http.node import ReadRequest, ReadResult, UnavailableError
 from tidemem.streams.kafka.cluster import Cluster, as_input_error
 from tidemem.streams.kafka.codec import Pair
 from tidemem.streams.kafka.connection import BROKER_ERRORS, ignoring_outages, is_retriable
@@ -28,13 +28,13 @@ from tidemem.streams.kafka.manifest import Manifest
 from tidemem.streams.kafka.partitioner import partition_of_id
 from tidemem.streams.kafka.rpc import RpcClient, RpcServer, open_rpc_client
 from tidemem.streams.kafka.rpc_requests import (
-    ForRows,
-    ForTallies,
-    ForUser,
-    Hurry,
+    CancelModelCalls,
+    GetTallies,
+    PlanErasure,
+    ReadUser,
+    RowsRequest,
     RpcRequest,
-    ToForget,
-    UsersStarting,
+    SearchUsers,
 )
 from tidemem.streams.kafka.sender import Sender, open_sender
 from tidemem.streams.kafka.shared.partial_view import PartialView
@@ -124,7 +124,7 @@ class KafkaNode:
         self._stale_until, cluster.count_retry = 0, metrics.broker_retries.inc
         self._cleanup = ErasureCleanup(cluster, shared_log, self._ask, sender, tools)
         self.context = tools.context(shared_log.lock, view.settings, metrics)
-        self._answering = Answering(self)
+        self._answering = RequestBatcher(self)
         self._listener = RebalanceListener(app, cluster, shared_log, metrics)
         self._upkeep = Upkeep(cluster, shared_log, self._listener, disk)
         self._listener.on_serving, self._owned = rpc_server.answer_for, self._listener.ownership
@@ -172,7 +172,7 @@ class KafkaNode:
             with suppress(StaleGenerationError):
                 return await self._log.lock.run(with_users), is_current
 
-    async def answer(self, question: Question) -> Answer:
+    async def answer(self, question: ReadRequest) -> ReadResult:
         """Answer from the user's owner or, while the broker is down, from a standby here."""
         user_id = question.query.user_id
         home = partition_of_id(user_id, self._view.partitions)
@@ -181,20 +181,20 @@ class KafkaNode:
                 return await self._answering.answer(question)
         with as_input_error(self._cluster.connection), ignoring_outages("A call"):
             patience = 2 * self._options.session_seconds
-            return await self._rpc.call(home, ForUser(question), Answer, patience)
+            return await self._rpc.call(home, ReadUser(question), ReadResult, patience)
         with suppress(PartitionsRevokedError):
             if self._app.store.holds(home):
-                return Answer((await self._answering.answer(question)).json, is_current=False)
+                return ReadResult((await self._answering.answer(question)).json, is_current=False)
         raise UnavailableError("the broker does not answer, and another worker has that user")
 
     async def users_starting(self, prefix: str, count: int) -> list[str]:
-        found = await self._ask_every_owner(UsersStarting(prefix, count), list[str])
+        found = await self._ask_every_owner(SearchUsers(prefix, count), list[str])
         if None in found:
             raise UnavailableError(f"the owner of partition {found.index(None)} does not answer")
         return sorted(user_id for ids in found for user_id in ids or ())[:count]
 
     async def tallies(self) -> list[Tallies | None]:
-        return await self._ask_every_owner(ForTallies(), Tallies)
+        return await self._ask_every_owner(GetTallies(), Tallies)
 
     async def lag(self) -> dict[Topic, Lag] | None:
         try:
@@ -268,18 +268,18 @@ class KafkaNode:
         asked, lease = msgspec.msgpack.decode(body, type=RpcRequest), self._owned.lease
         if lease is None or not self._owned.serves(partition):
             raise PartitionsRevokedError
-        if isinstance(asked, ForUser):
+        if isinstance(asked, ReadUser):
             return await self._answering.answer(asked.question)
-        if isinstance(asked, UsersStarting):
+        if isinstance(asked, SearchUsers):
             return self._app.store.users_starting(partition, asked.prefix, asked.count)
-        if isinstance(asked, ForTallies):
+        if isinstance(asked, GetTallies):
             return self.metrics.activity.arms.tallies(partition)
-        if isinstance(asked, Hurry):
+        if isinstance(asked, CancelModelCalls):
             with self.tools.lms.hurried():
                 await asyncio.sleep(_HURRY_SECONDS)
             return None
         await lease.confirm()  # what an erasure goes by must not come from a replaced worker
-        if isinstance(asked, ToForget):
+        if isinstance(asked, PlanErasure):
             until = covering_expired(asked.until, self.context)
             find = partial(erasure_of, asked.user_id, self._view, until)
             erasure, _ = await self.read(find, [asked.user_id])
@@ -287,7 +287,7 @@ class KafkaNode:
             return erasure, forgotten.of(asked.user_id), bool(forgotten.under_way)
         return await asyncio.to_thread(lambda: list(rows_for(asked, self._app.store, partition)))
 
-    async def _ask(self, partition: int, asked: ForRows) -> list[Pair]:
+    async def _ask(self, partition: int, asked: RowsRequest) -> list[Pair]:
         return await self._cluster.retrying(partial(self._rpc.call, partition, asked, list[Pair]))
 
     async def _ask_every_owner(self, asked: RpcRequest, answer: type[_T]) -> list[_T | None]:

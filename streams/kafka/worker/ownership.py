@@ -8,11 +8,11 @@ from tidemem.streams.kafka.codec import decode_row, key_prefix
 from tidemem.streams.kafka.partitioner import partition_of_row
 from tidemem.streams.kafka.shared.shared_log import SharedLog
 from tidemem.streams.kafka.worker.lease import PartitionLease, Transaction
-from tidemem.streams.kafka.worker.tables import Store
+from tidemem.streams.kafka.worker.tables import RocksStore
 
 
 class Ownership:
-    def __init__(self, store: Store, log: SharedLog, changelog: str) -> None:
+    def __init__(self, store: RocksStore, log: SharedLog, changelog: str) -> None:
         self.lease: PartitionLease | None = None  # while its partitions are being served
         self.on_stored: Callable[[Iterable[Write]], Iterable[Write]] = iter
         self.store, self._log, self._view, self._changelog = store, log, log.view, changelog

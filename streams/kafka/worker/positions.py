@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from aiokafka import ConsumerRecord, TopicPartition
 
 from tidemem.streams.kafka.cluster import WORKERS, Cluster, Offsets
-from tidemem.streams.kafka.progress import Progress, batch_of_progress, read_progress
+from tidemem.streams.kafka.progress import ReadPosition, batch_of_progress, read_progress
 from tidemem.streams.kafka.sender import ProduceBatch
 
 _STALE_SECONDS = 10.0  # that a broker which was replaced may still be asked for its ends
@@ -20,7 +20,7 @@ class Positions:
     def __init__(self, cluster: Cluster) -> None:
         self.read_to: Offsets = {}  # by the batches that are committed
         self._cluster = cluster
-        self._saved: dict[TopicPartition, Progress] = {}
+        self._saved: dict[TopicPartition, ReadPosition] = {}
 
     async def begin(self, partitions: Collection[TopicPartition]) -> Offsets:
         """Return where to read from. Call it once the last owner has been fenced."""
@@ -44,7 +44,7 @@ class Positions:
 
     def unsaved(self) -> ProduceBatch:
         """Return the `progress` records that have changed. The caller must commit them."""
-        rows = {tp: Progress(at, self._lost(tp)) for tp, at in self.read_to.items()}
+        rows = {tp: ReadPosition(at, self._lost(tp)) for tp, at in self.read_to.items()}
         rows = {tp: row for tp, row in rows.items() if row != self._saved.get(tp)}
         self._saved |= rows
         return batch_of_progress(self._cluster, rows)
@@ -59,7 +59,7 @@ class Positions:
             read = sum((r.topic, r.partition) == tp and r.offset in gone for r in records)
             if (lost := len(gone) - read) > 0:
                 log.error("%d records of %s were deleted before they were read", lost, tp.topic)
-                rows[tp] = Progress(gone.stop, self._lost(tp) + lost)
+                rows[tp] = ReadPosition(gone.stop, self._lost(tp) + lost)
                 self.read_to[tp] = gone.stop
         self._saved |= rows
         return batch_of_progress(self._cluster, rows)

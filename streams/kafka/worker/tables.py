@@ -54,7 +54,7 @@ class Fetched(NamedTuple):
     records: Sequence[ConsumerRecord]
 
 
-class Store(rocksdb.Store):
+class RocksStore(rocksdb.Store):
     """Faust's RocksDB store, with batched writes, prefix scans and an index for erasures."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
@@ -229,9 +229,9 @@ def _entry(table: Table, name: str) -> bytes:
     return _INDEX + encode_key(table, (name,))
 
 
-class Tables(faust.Table[bytes, bytes]):
-    def _new_store(self) -> Store:
-        return Store("rocksdb://", self.app, self, table_name=self.name, loop=self.loop)
+class FaustTable(faust.Table[bytes, bytes]):
+    def _new_store(self) -> RocksStore:
+        return RocksStore("rocksdb://", self.app, self, table_name=self.name, loop=self.loop)
 
 
 class _Options(rocksdb.RocksDBOptions):

@@ -9,7 +9,7 @@ from functools import partial
 from aiokafka.admin import RecordsToDelete
 
 from tidemem.streams.kafka.cluster import Cluster, Offsets
-from tidemem.streams.kafka.progress import Progress, batch_of_progress
+from tidemem.streams.kafka.progress import ReadPosition, batch_of_progress
 from tidemem.streams.kafka.shared.checkpoints import write_checkpoint
 from tidemem.streams.kafka.shared.shared_log import SharedLog
 from tidemem.streams.kafka.topics import (
@@ -80,7 +80,7 @@ class Upkeep:
                 offset, frames = await shared_log.checkpoint()
                 start, size = await write_checkpoint(cluster, lease.commit, frames)
                 # From this commit on, workers start from the new checkpoint.
-                await lease.commit(batch_of_progress(cluster, {checkpoints: Progress(start)}))
+                await lease.commit(batch_of_progress(cluster, {checkpoints: ReadPosition(start)}))
                 self._checkpointed = {log_tp: offset, checkpoints: start}
                 generation, ended_at, shared_log.checkpoint_bytes = began_in, time.monotonic(), size
 

@@ -37,7 +37,7 @@ def with_app(tmp_path):
         (App, "_on_partitions_revoked _on_partitions_assigned _new_transport"),
         (faust_app._Thread, "_create_worker_consumer _fetch_records"),
         (faust_app._Consumer, "_new_consumer_thread _to_message"),
-        (tables.Tables, "_new_store"),
+        (tables.FaustTable, "_new_store"),
     ],
 )
 def test_these_are_the_private_methods_that_are_replaced(ours, names):

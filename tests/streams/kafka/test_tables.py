@@ -14,7 +14,7 @@ from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import Event, Table, Write, is_user, user_hash
 from tidemem.streams.kafka.codec import decode_pair, encode_write
 from tidemem.streams.kafka.connection import Connection
-from tidemem.streams.kafka.rpc_requests import Citing, Naming
+from tidemem.streams.kafka.rpc_requests import RowsCitingNotes, RowsNamingUser
 from tidemem.streams.kafka.shared.checkpoints import Followed
 from tidemem.streams.kafka.shared.partial_view import PartialView
 from tidemem.streams.kafka.worker import tables as module
@@ -68,7 +68,7 @@ def test_an_erasure_reads_no_others_rows_but_to_find_an_id_that_it_lacks(store, 
         *(merge for merge in tables[Table.MERGES].values() if merge.user_id == USER),
     }
     assert len(set(map(type, theirs))) == 4
-    assert given(store, Naming(user_hash(USER), known)) == theirs
+    assert given(store, RowsNamingUser(user_hash(USER), known)) == theirs
     others = sum(event.user_id != USER for event in tables[Table.EVENTS].values())
     assert len(read) == len(theirs) + (0 if known else others)
 
@@ -77,8 +77,10 @@ def test_what_cites_a_note_is_found_until_it_is_replaced_or_deleted(store, table
     notes, edits = tables[Table.NOTES].values(), tables[Table.EDITS].values()
     linked = frozenset(link.note_id for note in notes for link in note.links)
     read = frozenset(note_id for edit in edits for note_id in edit.read)
-    assert given(store, Citing(Table.NOTES, linked)) == {n for n in notes if n.links} != set()
-    assert given(store, Citing(Table.EDITS, read)) == {e for e in edits if e.read} != set()
+    assert (
+        given(store, RowsCitingNotes(Table.NOTES, linked)) == {n for n in notes if n.links} != set()
+    )
+    assert given(store, RowsCitingNotes(Table.EDITS, read)) == {e for e in edits if e.read} != set()
 
     store.write(0, [encode_write(Write(t, key, None)) for t in tables for key in tables[t]], 2)
     assert list(store.scan(0, b"#")) == []
