@@ -136,7 +136,9 @@ class SentenceEncoder:
         if loaded.why_not_onnx:
             log.warning(
                 "Encoding with torch, as %s cannot run on onnx-int8: %s. %s=torch hides this.",
-                *(self.name, loaded.why_not_onnx, BACKEND_VARIABLE),
+                self.name,
+                loaded.why_not_onnx,
+                BACKEND_VARIABLE,
             )
         else:
             log.info("Encoding with %s, on %s", loaded.backend, loaded.device)

@@ -11,10 +11,10 @@ from msgspec import Struct
 from tidemem.replay.evaluation.protocols import EVENT_ORDER
 from tidemem.replay.progress import Progress
 from tidemem.replay.readers.dataset import Dataset
+from tidemem.schemas.batching import batched
 from tidemem.schemas.errors import InputError
-from tidemem.schemas.limits import BODY_BYTES, BODY_RECORDS
+from tidemem.schemas.limits import BODY_BYTES, BODY_RECORDS, Limits
 from tidemem.schemas.messages import Envelope
-from tidemem.schemas.settings import Limits
 from tidemem.schemas.wire import Interaction, Item
 from tidemem.streams.http.client import BadRequestError, Client
 from tidemem.streams.http.node import UnavailableError
@@ -60,8 +60,7 @@ async def publish_to(
 ) -> Published:
     """Send the items and then the events, at `speed` times real time, or with None, flat out."""
     done, advance = Published(), progress("Publishing items", len(dataset.items))
-    for first in range(0, len(dataset.items), _SENT_AT_ONCE):
-        items = dataset.items[first : first + _SENT_AT_ONCE]
+    for items in batched(dataset.items, _SENT_AT_ONCE):
         done.items += await sink.deliver(_sends(Topic.ITEMS, items, done))
         advance(len(items))
     if done.items:  # events may come first, but memory is better and cheaper if they do not

@@ -38,6 +38,7 @@ from tidemem.replay.readers.dataset import Dataset
 from tidemem.replay.readers.reports import FileReport
 from tidemem.replay.runs.checkpoints import Checkpoints
 from tidemem.replay.runs.run_folder import ranks_table, write_run
+from tidemem.schemas.batching import batched
 from tidemem.schemas.hashing import stable_hash
 from tidemem.schemas.methods import Method
 from tidemem.schemas.settings import Settings
@@ -158,10 +159,8 @@ def replay(
         view, settings = (lead.runtime.view(), lead.settings) if lead else (None, settings)
         alarms = harness.alarms()
 
-    simulation, judged = (
-        simulations(harness, outcome.events, progress),
-        judgements(harness, progress),
-    )
+    simulation = simulations(harness, outcome.events, progress)
+    judged = judgements(harness, progress)
     labels, tops = plan.labels, harness.tops()
     not_sampled = labels["eligible"] - plan.targets
     unscored = Unscored(labels["no_history"], labels["repeat"], not_sampled, labels["not_a_choice"])
@@ -253,7 +252,7 @@ def _empty_past(
     if encoder is None:
         return Past(items, [b""] * len(items), 1, options)
     advance, vectors = progress("Embedding items", len(items)), []
-    for first in range(0, len(items), _EMBEDDED_AT_ONCE):
-        vectors += item_vectors(batch := items[first : first + _EMBEDDED_AT_ONCE], encoder)
+    for batch in batched(items, _EMBEDDED_AT_ONCE):
+        vectors += item_vectors(batch, encoder)
         advance(len(batch))
     return Past(items, vectors, encoder.dimension, options)

@@ -1,4 +1,6 @@
-"""How much input may hold. The limits on topics are `Limits` in the settings."""
+"""How much input may hold."""
+
+from msgspec import Struct
 
 MIB = 1 << 20
 
@@ -25,3 +27,11 @@ UNPACKED_RATIO = 200
 ARCHIVE_DEPTH = 4
 ARCHIVE_MEMBERS = 10_000
 WORKBOOK_TEXT_BYTES = 256 * MIB
+
+
+class Limits(Struct, frozen=True):
+    """Limits on a public record, within which all that it leads to fits in a Kafka message."""
+
+    record_bytes: int = 256 * 1024
+    id_characters: int = ID_CHARACTERS
+    k: int = LIST_ITEMS

@@ -1,6 +1,7 @@
 """The records that travel between stages.
 
-A `generation` is that of the view that a record was made from: see `state.markers`.
+A `generation` is that of the view that a record was made from: see `state.markers`. It is sent as
+`era`, the name that records already in a queue have.
 """
 
 from typing import NamedTuple

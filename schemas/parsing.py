@@ -15,7 +15,7 @@ from tidemem.schemas.attributes import OnLostField, parse_attributes
 from tidemem.schemas.dates import date_readings, parse_date
 from tidemem.schemas.errors import NoIdError, RecordError
 from tidemem.schemas.hashing import stable_id
-from tidemem.schemas.limits import ID_CHARACTERS, KIND_CHARACTERS, TEXT_CHARACTERS
+from tidemem.schemas.limits import ID_CHARACTERS, KIND_CHARACTERS, TEXT_CHARACTERS, Limits
 from tidemem.schemas.literals import written_list
 from tidemem.schemas.names import FLAGS, KIND_BY_NAME, NO_ID, NO_TEXT, STOCK_WORDS, fold
 from tidemem.schemas.prices import parse_price
@@ -210,11 +210,11 @@ def check_id(id_: str | None, field: str, longest: int = ID_CHARACTERS) -> str |
     return id_
 
 
-def check_ids(record: object, longest: int | None) -> None:
-    """Refuse a record with an id of more than `longest` characters."""
+def check_ids(record: object, limits: Limits | None) -> None:
+    """Refuse a record with an id that is longer than the limit, if there is one."""
     for field in ("user_id", "item_id", "event_id", "request_id", "list_id", "merge_from"):
-        if longest:
-            check_id(getattr(record, field, None), field, longest)
+        if limits:
+            check_id(getattr(record, field, None), field, limits.id_characters)
 
 
 def parse_real_id(value: object, field: str) -> str:

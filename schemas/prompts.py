@@ -1,6 +1,5 @@
 """The prompts, which are data: the built-in ones, or the user's in their place."""
 
-import tomllib
 from collections.abc import Mapping
 from functools import cache
 from importlib import resources
@@ -10,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from tidemem.schemas.errors import InputError
+from tidemem.schemas.toml_files import read_toml
 
 
 class WorkedExample(Struct, frozen=True, forbid_unknown_fields=True):
@@ -36,19 +36,16 @@ class Template(Struct, frozen=True, forbid_unknown_fields=True):
 
 @cache
 def built_in_prompts() -> Mapping[str, Template]:
-    text = (resources.files("tidemem.schemas") / "prompts.toml").read_text(encoding="utf-8")
-    return msgspec.convert(tomllib.loads(text), dict[str, Template])
+    file = resources.files("tidemem.schemas") / "prompts.toml"
+    return msgspec.toml.decode(file.read_bytes(), type=dict[str, Template])
 
 
 def load_prompts(path: Path | None) -> dict[str, Template]:
     if path is None:
         return {}
     try:
-        fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        prompts = msgspec.convert(fields, dict[str, Template])
-    except OSError as error:
-        raise InputError(f"cannot read the prompts {path}: {error.strerror}") from None
-    except ValueError as error:
+        prompts = msgspec.convert(read_toml(path, "prompts"), dict[str, Template])
+    except msgspec.ValidationError as error:
         raise InputError(f"the prompts in {path} are not valid: {error}") from None
     if unknown := sorted(prompts.keys() - built_in_prompts().keys()):
         known = ", ".join(built_in_prompts())

@@ -1,6 +1,5 @@
 """Neighbour-pruning rules, which are data: a built-in set or the user's TOML file."""
 
-import tomllib
 from importlib import resources
 from pathlib import Path
 from typing import Annotated, Literal
@@ -9,6 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from tidemem.schemas.errors import InputError
+from tidemem.schemas.toml_files import read_toml
 
 BUILT_IN = ("generic", "books", "goodreads", "movietv", "yelp")
 
@@ -54,13 +54,8 @@ def load_rules(name_or_path: str) -> Rules:
         if name_or_path in BUILT_IN
         else Path(name_or_path)
     )
+    fields = read_toml(source, "rules", f". Give a TOML file or one of {', '.join(BUILT_IN)}.")
     try:
-        fields = tomllib.loads(source.read_text(encoding="utf-8-sig"))
         return msgspec.convert({"name": Path(name_or_path).stem} | fields, Rules)
-    except OSError as error:
-        raise InputError(
-            f"cannot read the rules {name_or_path}: {error.strerror}. "
-            f"Give a TOML file or one of {', '.join(BUILT_IN)}."
-        ) from None
-    except (ValueError, msgspec.ValidationError) as error:
+    except msgspec.ValidationError as error:
         raise InputError(f"the rules in {name_or_path} are not valid: {error}") from None

@@ -4,7 +4,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tidemem.schemas.feedback import FeedbackSettings
-from tidemem.schemas.limits import ID_CHARACTERS, LIST_ITEMS
+from tidemem.schemas.limits import Limits
 from tidemem.schemas.methods import Method
 from tidemem.schemas.prompts import Template
 from tidemem.schemas.rules import Rules, load_rules
@@ -52,14 +52,6 @@ class RankerSettings(Struct, frozen=True):
 class DriftSettings(Struct, frozen=True):
     detect: bool = True
     threshold: float = 0.6
-
-
-class Limits(Struct, frozen=True):
-    """Limits on a public record, within which all that it leads to fits in a Kafka message."""
-
-    record_bytes: int = 256 * 1024
-    id_characters: int = ID_CHARACTERS
-    k: int = LIST_ITEMS
 
 
 class Budget(Struct, frozen=True):

@@ -5,7 +5,6 @@ Its top level changes the settings. Any other table is a named variant, with fur
 
 import math
 import re
-import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,6 +21,7 @@ from tidemem.schemas.parsing import parse_kind
 from tidemem.schemas.rules import BUILT_IN, load_rules
 from tidemem.schemas.scenarios import parse_list_settings
 from tidemem.schemas.settings import Settings
+from tidemem.schemas.toml_files import read_toml
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,39}")
 _LARGEST = 1e9
@@ -77,13 +77,7 @@ class SettingsFile(NamedTuple):
 
 
 def read_settings_file(file: Path) -> SettingsFile:
-    try:
-        tables = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"cannot read the settings {file}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{file} is not valid TOML: {error}") from None
-    if not tables:
+    if not (tables := read_toml(file, "settings")):
         raise InputError(f"{file} names no settings; docs/settings.md describes the file")
     named = {
         name: table

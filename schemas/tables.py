@@ -6,9 +6,11 @@ may write the row.
 
 import hashlib
 from enum import StrEnum
-from typing import Self
+from typing import Any, Self
 
+import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tidemem.schemas.hashing import stable_hash, stable_id
 from tidemem.schemas.wire import Interaction, Item
@@ -162,6 +164,10 @@ class Event(Struct, frozen=True, gc=False):
     def key(self) -> Key:
         return (self.user_id, self.event_id)
 
+    def as_interaction(self) -> Interaction:
+        """Return the event as it was sent, but for its review, which is not stored."""
+        return msgspec.convert(self, Interaction, from_attributes=True)
+
     def corrects(self, earlier: Self) -> bool:
         """Return whether this version replaces one of the same key that arrived before it."""
         return self.timestamp >= earlier.timestamp and earlier != self
@@ -204,6 +210,12 @@ class Note(Struct, frozen=True, gc=False, omit_defaults=True):
     concept: int = 0  # its key
     covered: bytes = b""  # of a removed note: its items' hashes, whose events end at `created_at`
     merged_at: float | None = None  # as an event's
+
+    @classmethod
+    def blank(cls, id_: str, owner: str, kind: NoteKind, writer: str, **fields: Any) -> Self:
+        """Return a note of unit mass, in which all but these fields are empty."""
+        empty = cls(id_, owner, kind, 0, writer, "", (), (), "", b"", 1.0, 0, 0.0, 0.0, (), ())
+        return replace(empty, **fields)
 
     @property
     def key(self) -> Key:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from tidemem.inference.lm import LmUnavailableError
+from tidemem.schemas.batching import batched
 from tidemem.streams.stage import Effects, Lane, Send, Stage, StageContext, Topic
 from tidemem.streams.view_lock import StaleGenerationError
 
@@ -147,10 +148,10 @@ def run_stages(
         load(stage.source, keys := {sent.key for sent in batch})
         ran.records[stage.source] = records = [sent.record for sent in batch]
         step = len(records) if stage.tables else stage.batch  # a writer must see all of its input
-        for first in range(0, len(records), step):
-            if first:
+        for number, part in enumerate(batched(records, step)):
+            if number:
                 context.give_way()
-            own = stage.run(records[first : first + step], context)
+            own = stage.run(part, context)
             stage.check_ownership(keys, own.writes)
             effects.sends += own.sends
             effects.writes += own.writes

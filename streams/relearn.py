@@ -10,7 +10,6 @@ from tidemem.inference.encoder import SentenceEncoder
 from tidemem.operators.ranking.learn import untrained
 from tidemem.schemas.settings import RankerSettings, Settings
 from tidemem.schemas.tables import Event, Table, Write
-from tidemem.schemas.wire import Interaction
 from tidemem.state.owned.events import Events
 from tidemem.state.view import View
 from tidemem.streams.embedded import EmbeddedRuntime
@@ -44,9 +43,8 @@ def relearn(stored: View, settings: Settings, advance: Callable[[int], None]) ->
     encoder = SentenceEncoder(settings.encoder)  # never loaded
     runtime = EmbeddedRuntime(StageContext(view, settings, encoder))
     for events in whole_moments(stored.events.in_time_order(), len(stored.events) / _BATCHES):
-        for e in events:
-            seen = Interaction(e.user_id, e.item_id, e.timestamp, e.event_id, e.rating, kind=e.kind)
-            runtime.send(Topic.INTERACTIONS_BY_USER, e.user_id, seen)
+        for event in events:
+            runtime.send(Topic.INTERACTIONS_BY_USER, event.user_id, event.as_interaction())
         runtime.drain()
         view.events = Events()  # training reads the histories alone, and no event comes twice
         advance(len(events))

@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Iterable
 
 from tidemem.operators.erasure.expiry import expiry_jobs, horizon_of
+from tidemem.schemas.batching import batched
 from tidemem.schemas.messages import Handover
 from tidemem.schemas.settings import DAY
 from tidemem.schemas.tables import AppliedEdit, Note
@@ -34,15 +35,14 @@ async def sweep(
     while True:
         swept, searched = {number: swept.get(number, -math.inf) for number in partitions()}, 0.0
         for number, last in swept.items():
-            if (horizon := horizon_of(context.view, context.settings)) < last + DAY * min(
-                days / 10, 1
-            ):
+            horizon = horizon_of(context.view, context.settings)
+            if horizon < last + DAY * min(days / 10, 1):
                 continue
             began = time.monotonic()
             sends = await find(number, horizon)
             searched += time.monotonic() - began
-            for first in range(0, len(sends), _OWNERS_AT_ONCE):
-                await run(sends[first : first + _OWNERS_AT_ONCE])
+            for batch in batched(sends, _OWNERS_AT_ONCE):
+                await run(batch)
             if sends:
                 log.info("Deleting expired events and notes, in %d jobs", len(sends))
             swept[number] = horizon

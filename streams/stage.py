@@ -82,7 +82,7 @@ class StageContext:
     instruction_encoder: Encoder | None = None  # the same model, where `encoder` keeps a cache
     memory_lm: LanguageModel | None = None
     rank_lm: LanguageModel | None = None  # where it is another model
-    reflects_on: Callable[[Event], bool] | None = None  # by default, on every event
+    reflects_on: Callable[[Event], bool] = lambda event: True
     # Within it, other stages may have the view, so it must not be read.
     released: Callable[[], AbstractContextManager[None]] = nullcontext
     quota: CallQuota = field(default_factory=CallQuota)

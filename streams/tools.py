@@ -43,7 +43,7 @@ class Tools:
     lms: Models
     account: Account
     cache: Path
-    reflects_on: Callable[[Event], bool] | None = None
+    reflects_on: Callable[[Event], bool] = lambda event: True
 
     def context(self, lock: ViewLock, settings: Settings, metrics: Metrics) -> StageContext:
         """Return a context whose models unlock the view while they work."""

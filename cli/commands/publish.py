@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from tidemem.cli.display.terminal import counted, progress_bar, show_result, warn
 from tidemem.cli.flags import Flags, number
 from tidemem.schemas.errors import InputError
-from tidemem.schemas.settings import Limits
+from tidemem.schemas.limits import Limits
 
 
 def add_flags(add: Flags) -> None:

@@ -11,6 +11,7 @@ from rich.table import Column
 from tidemem.cli.display import terminal
 from tidemem.cli.display.terminal import counted, day, plain, right, show_result, warn
 from tidemem.cli.flags import Flags, whole
+from tidemem.schemas.batching import batched
 from tidemem.schemas.errors import InputError, RecordError
 from tidemem.schemas.requests import DEFAULT_K, Recommendation
 from tidemem.schemas.scenarios import Base
@@ -46,8 +47,8 @@ def _for_all(arguments: Namespace) -> None:
 
     def batches() -> Iterator[list[Recommendation]]:
         advance = progress("Ranking", len(users))
-        for first in range(0, len(users), _USERS_AT_ONCE):
-            yield rank(batch := users[first : first + _USERS_AT_ONCE])
+        for batch in batched(users, _USERS_AT_ONCE):
+            yield rank(batch)
             advance(len(batch))
 
     check_lists_path(arguments.out)

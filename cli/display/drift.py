@@ -8,8 +8,9 @@ from rich.text import Text
 
 from tidemem.cli.display.terminal import counted, day, new_table, plain
 from tidemem.replay.drift.estimates import FEWEST_HITS
-from tidemem.replay.drift.results import Detection, DriftResults, Estimate, Recovery
+from tidemem.replay.drift.results import Detection, DriftResults, Recovery
 from tidemem.replay.evaluation.intervals import FEWEST_USERS
+from tidemem.schemas.estimates import Estimate
 
 _RATE = "{:.3f}"
 

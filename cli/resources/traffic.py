@@ -10,6 +10,7 @@ import msgspec
 
 from tidemem.replay.publish import HttpSink
 from tidemem.replay.shop import endless_shop
+from tidemem.schemas.batching import batched
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.limits import BODY_RECORDS
 from tidemem.schemas.wire import Interaction, Item
@@ -39,8 +40,8 @@ async def send_traffic(url: str, token: str) -> None:
 
 async def _shop(client: Client) -> None:
     async def send(path: str, records: Sequence[object]) -> None:
-        for first in range(0, len(records), BODY_RECORDS):
-            await client.call("POST", path, records[first : first + BODY_RECORDS], msgspec.Raw)
+        for batch in batched(records, BODY_RECORDS):
+            await client.call("POST", path, batch, msgspec.Raw)
 
     (items, events), server = demo_shop(time.time()), HttpSink(client)
     await send("/items", items)

@@ -46,7 +46,7 @@ def sample_of(shared: Shared) -> Sample:
     lately = edge_weights[:, Edge.SLOW] * np.exp(-ages / SLOW_PERIODS).astype(np.float32)[owners]
     return Sample(
         (int(shared.clock["events"][0]), len(described)),
-        [catalogue.item(catalogue.numbers.ids[item]) for item in items.tolist()],
+        list(map(catalogue.item_at, items.tolist())),
         index.texts[items],
         index.facets[items],
         dict(index.facet_names),

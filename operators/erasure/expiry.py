@@ -11,6 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tidemem.operators.pruning.absorb import deleted_by
+from tidemem.schemas.batching import batched
 from tidemem.schemas.messages import Expired, MemoryJob
 from tidemem.schemas.settings import DAY, Settings
 from tidemem.schemas.tables import AppliedEdit, Event, Note, Origin, Write
@@ -69,8 +70,7 @@ def expiry_jobs(rows: Iterable[Note | AppliedEdit], horizon: float) -> Iterator[
         elif row.at is not None and row.at < horizon:
             edit_ids.setdefault(row.owner, []).append(row.edit_id)
     for owner, own in edit_ids.items():
-        for first in range(0, len(own) or 1, _EDITS_AT_ONCE):
-            some = tuple(own[first : first + _EDITS_AT_ONCE])
+        for some in batched(tuple(own), _EDITS_AT_ONCE) if own else [()]:
             yield MemoryJob(owner, expired=Expired(horizon, some))
 
 

@@ -16,7 +16,6 @@ from tidemem.schemas.tables import (
     user_hash,
     user_owner,
 )
-from tidemem.state.adjacency import edge_key
 from tidemem.state.view import View
 
 
@@ -44,10 +43,9 @@ def trace(marker: Forgotten, view: View, likely: Iterable[str] = ()) -> Trace | 
     user_id = next((id_ for id_ in named if user_hash(id_) == marker.user_hash), None)
     if user_id is None:
         return None
-    in_order = sorted(view.events.of_users([user_id]), key=lambda e: (e.timestamp, edge_key(e)))
     return Trace(
         user_owner(user_id),
-        [event.key for event in in_order if event.timestamp <= marker.until],
+        [event.key for event in view.events.history_of(user_id) if event.timestamp <= marker.until],
         _edits_fed_by(user_id, view.edits.values()),
         [
             m

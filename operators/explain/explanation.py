@@ -201,7 +201,7 @@ def _neighbors(kept: Records, view: View) -> list[ExplainedNeighbor]:
         if neighbor["is_user"]:
             kind, id_, title = "user", view.users.names[neighbor["node"]], None
         else:
-            item = view.catalogue.item(view.catalogue.numbers.ids[neighbor["node"]])
+            item = view.catalogue.item_at(neighbor["node"])
             kind, id_, title = "item", item.item_id, item.title
         features = dict(zip(FEATURES, neighbor["features"].tolist(), strict=True))
         found.append(ExplainedNeighbor(kind, id_, title, float(neighbor["score"]), features))

@@ -7,10 +7,8 @@ from tidemem.operators.notes.derived import note_id
 from tidemem.operators.notes.shared_notes import concept_note_id
 from tidemem.schemas.requests import NoteVersion
 from tidemem.schemas.tables import DERIVED_VERSION, user_owner
-from tidemem.schemas.text import shorten
 from tidemem.state.shared.shared import Shared
 
-_NAME_CHARACTERS = 50
 _PHRASES = {
     Fact.NONE: "",
     Fact.SHOWED_INTEREST: "you showed interest in it",
@@ -32,7 +30,7 @@ class Phrases(dict[tuple[int, int], str]):
     def __missing__(self, key: tuple[Fact, int]) -> str:
         fact, subject = key
         if fact in _OF_ITEMS:
-            words = _OF_ITEMS[fact] + item_name(subject, self._shared)
+            words = _OF_ITEMS[fact] + self._shared.catalogue.name_of(subject)
         elif fact in _OF_CONCEPTS:
             words = _OF_CONCEPTS[fact] + self._shared.concepts.name(subject)
         elif fact in _PHRASES:
@@ -53,7 +51,7 @@ def named_items(worded: str, evidence: Sequence[int], shared: Shared) -> list[st
     """Return the ids of the user's own items that a reason names."""
     named = dict.fromkeys(item for fact, item in (evidence[:2], evidence[2:4]) if fact in _OF_ITEMS)
     ids = shared.catalogue.numbers.ids
-    return [ids[item] for item in named if item_name(item, shared) in worded]
+    return [ids[item] for item in named if shared.catalogue.name_of(item) in worded]
 
 
 def cited(user_id: str, concept: int, linked: int, shared: Shared) -> tuple[NoteVersion, ...]:
@@ -61,8 +59,3 @@ def cited(user_id: str, concept: int, linked: int, shared: Shared) -> tuple[Note
     key = shared.concepts.key
     own = NoteVersion(note_id(user_owner(user_id), key(concept), False), DERIVED_VERSION)
     return (own, NoteVersion(concept_note_id(key(linked)), DERIVED_VERSION)) if linked else (own,)
-
-
-def item_name(item: int, shared: Shared) -> str:
-    catalogue = shared.catalogue
-    return shorten(catalogue.item(catalogue.numbers.ids[item]).name, _NAME_CHARACTERS)

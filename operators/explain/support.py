@@ -222,11 +222,9 @@ def _are_of_a_sort(item: int, other: int, metadata: ItemMetadata) -> bool:
 
     An embedding alone finds any two restaurants alike.
     """
-    ours, theirs, sizes = (
-        metadata.categories[item],
-        metadata.categories[other],
-        metadata.category_sizes,
-    )
+    ours = metadata.categories[item]
+    theirs = metadata.categories[other]
+    sizes = metadata.category_sizes
     count = 0
     for category in ours:
         count += category > 0

@@ -83,10 +83,8 @@ def page_of(
 ) -> Page:
     """Return the page to show, from the ranker's score for each item of the pool."""
     query, items = plan.query, pool.items
-    salt, hashes = (
-        tie_salt(settings.seed, query.user_id, query.trigger),
-        shared.metadata.hashes[items],
-    )
+    salt = tie_salt(settings.seed, query.user_id, query.trigger)
+    hashes = shared.metadata.hashes[items]
     if plan.is_plain or not len(items):
         scores = _adjusted(scores, pool, 0.0)
         best = top_k(scores, hashes, salt, query.offset + query.k)[query.offset :]

@@ -5,7 +5,6 @@ from numpy.typing import NDArray
 
 from tidemem.operators.likeness import Blends, blend, cosine, jaccard
 from tidemem.operators.lists.trends import decayed_count
-from tidemem.schemas.text import shorten
 from tidemem.state.arrays import Ints
 from tidemem.state.kernels import kernel
 from tidemem.state.shared.catalogue import ItemMetadata
@@ -14,7 +13,6 @@ from tidemem.state.vectors import Floats, Steps
 from tidemem.state.view import View
 
 _CONTEXT_ITEMS = 64  # the last of a cart's
-_NAME_CHARACTERS = 50
 _ALIKE_FROM = 0.5  # the calibrated cosine
 _WEAKEST_COSINE = 0.02
 _OFTEN_FROM, _TIMES_CHANCE = 3.0, 2.0
@@ -78,9 +76,7 @@ class Related:
         return texts, categories
 
     def _name(self, place: int) -> str:
-        catalogue = self._view.catalogue
-        item = catalogue.item(catalogue.numbers.ids[self._context[place]])
-        return shorten(item.name, _NAME_CHARACTERS)
+        return self._view.catalogue.name_of(self._context[place])
 
 
 @kernel

@@ -10,6 +10,7 @@ from tidemem.inference.lm import Json, Question
 from tidemem.operators.lm.prompting import shapes
 from tidemem.operators.lm.prompting.page import Line, PromptPage, Toolkit
 from tidemem.operators.notes.shared_notes import concept_note
+from tidemem.schemas.batching import batched
 from tidemem.schemas.tables import ConceptVerdict, Note
 from tidemem.state.vectors import Floats
 
@@ -57,8 +58,8 @@ def judge_concepts(verdicts: Sequence[ConceptVerdict], kit: Toolkit) -> tuple[Co
         return tuple(verdicts)
     names = kit.encoder.encode([note.keywords[0] for note in notes])
     alike = nearest_concepts(names, 1 + _ALIKE, _ALIKE_FROM, kit)
-    parts = (slice(at, at + _IN_A_PROMPT) for at in range(0, len(notes), _IN_A_PROMPT))
-    for (own, shown), reply in kit.ask([_question(notes[p], alike[p], kit) for p in parts]):
+    parts = zip(batched(notes, _IN_A_PROMPT), batched(alike, _IN_A_PROMPT), strict=True)
+    for (own, shown), reply in kit.ask([_question(*part, kit) for part in parts]):
         _take(reply, own, shown, judged)
     return tuple(judged.values())
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from tidemem.inference.lm import Json, LanguageModel, Question
 from tidemem.operators.lm.prompting.page import Line, PromptPage
+from tidemem.schemas.batching import batched
 from tidemem.schemas.settings import Settings
 
 _WEIGHED_AT_ONCE = 10
@@ -42,8 +43,8 @@ def by_likelihood(
         task.brief(told)
         titles = [candidate.title for candidate in task.candidates]
         return [
-            page.likelihood_of(titles[first : first + _WEIGHED_AT_ONCE])
-            for first in range(0, len(titles), _WEIGHED_AT_ONCE)
+            page.likelihood_of(batch)
+            for batch in batched(titles, _WEIGHED_AT_ONCE)
             for page in (told, blank)
         ]
 

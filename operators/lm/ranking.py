@@ -14,6 +14,7 @@ from tidemem.operators.lm.prompting import shapes
 from tidemem.operators.lm.prompting.edits import notes_of
 from tidemem.operators.lm.prompting.evidence import BRIEF_CHARACTERS, described, quotes, title_of
 from tidemem.operators.lm.prompting.page import Line, PromptPage, Toolkit
+from tidemem.schemas.batching import batched
 from tidemem.schemas.hashing import stable_hash
 from tidemem.schemas.methods import Scoring
 from tidemem.schemas.settings import Settings
@@ -113,9 +114,8 @@ def _by_generated_scores(
     asked: list[tuple[int, PromptPage, dict[str, str]]] = []
     for at, task in enumerate(tasks):
         lines = [candidate.line for candidate in task.candidates]
-        for first in range(0, len(lines), SCORED_AT_ONCE):
+        for some in batched(lines, SCORED_AT_ONCE):
             task.brief(page := PromptPage(settings, task.user_id))
-            some = lines[first : first + SCORED_AT_ONCE]
             asked.append((at, page, page.offer("Candidates", some, "c", whole=True)))
     replies = lm.ask([_question(page, offered, tasks[at]) for at, page, offered in asked])
 

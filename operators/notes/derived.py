@@ -17,6 +17,7 @@ from tidemem.operators.notes.shared_notes import concept_links, item_links
 from tidemem.operators.retrieval import tastes
 from tidemem.operators.retrieval.contexts import UserContexts, user_contexts
 from tidemem.operators.retrieval.own_items import weigh_for_notes
+from tidemem.schemas.batching import batched
 from tidemem.schemas.hashing import stable_id
 from tidemem.schemas.messages import Query
 from tidemem.schemas.settings import Settings
@@ -32,7 +33,6 @@ from tidemem.schemas.tables import (
     Stance,
     user_owner,
 )
-from tidemem.schemas.text import shorten
 from tidemem.state.view import View
 
 _LATEST_ITEMS = 3  # that no concept covers, and so have a note each
@@ -69,8 +69,8 @@ def count_derived_notes(view: View, settings: Settings) -> int:
 
 def _every_user(view: View, settings: Settings) -> Iterator["UserNotes"]:
     queries = [Query("", user_id, None, 0) for user_id in view.events.user_ids()]
-    for first in range(0, len(queries), _AT_ONCE):
-        contexts = user_contexts(some := queries[first : first + _AT_ONCE], view, settings)
+    for some in batched(queries, _AT_ONCE):
+        contexts = user_contexts(some, view, settings)
         for at, query in enumerate(some):
             yield UserNotes(query, contexts, at, view, settings)
 
@@ -173,8 +173,7 @@ class UserNotes:
         return note_id(self._owner, hash_, self._is_against[place])
 
     def _name(self, place: int, characters: int) -> str:
-        catalogue = self._view.catalogue
-        return shorten(catalogue.item(catalogue.numbers.ids[self._items[place]]).name, characters)
+        return self._view.catalogue.name_of(self._items[place], characters)
 
     def _on_concept(self, concept: int, is_against: bool, places: Collection[int]) -> Note:
         index, key = self._view.shared.concepts, self._concepts.keys.item(concept)

@@ -16,7 +16,6 @@ from tidemem.operators.retrieval.contexts import user_contexts
 from tidemem.schemas.messages import Query
 from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import Event, Note, NoteKind
-from tidemem.schemas.text import shorten
 from tidemem.schemas.wire import Drift, NoteShift
 from tidemem.state.arrays import Ints, Record
 from tidemem.state.kernels import kernel
@@ -101,7 +100,7 @@ def _alarms(
 
 
 def _likeness(items: Ints, own: Ints, view: View, center: _Center) -> Floats:
-    """Return how alike the items are: mostly by what else their users had, and a little by text."""
+    """Return how alike the items are: mostly by their co-occurrences, and a little by text."""
     catalogue, sketch = view.catalogue, _sketches(items, own, view)
     _center(sketch, center.sketch)
     texts = unit(catalogue.vectors(items) - center.text) * catalogue.described[items, None]
@@ -115,6 +114,7 @@ def _usual_sketch(view: View) -> Floats:
 
 
 def _sketches(items: Ints, own: Ints, view: View) -> Floats:
+    """Return a count sketch of what each item's users also had."""
     sketch = np.zeros((len(items), _BUCKETS), np.float32)
     _sketch(items, own, view.shared.rows, view.catalogue.hashes.view(np.int64), sketch)
     return sketch
@@ -153,7 +153,7 @@ def _center(sketches: Floats, usual: Floats) -> None:
 
 @kernel
 def _make_unit(buckets: Floats) -> None:
-    """Do as `unit` does, in place."""
+    """Do as `unit` does, but in place, since this runs for every user of every batch."""
     squares = np.float32(0)
     for bucket in range(_BUCKETS):
         squares += buckets[bucket] * buckets[bucket]
@@ -190,8 +190,9 @@ def _contrast(likeness: Floats, count: int) -> tuple[float, int]:
 
 def _by_item(item: int, before: float, view: View) -> NoteShift:
     """Name a shift by an item, for when notes do not show it, as after a move to another city."""
-    name = view.catalogue.item(view.catalogue.numbers.ids[item]).name
-    return NoteShift("", 0, f"What goes with {shorten(name, 60)}", before, 1 - before)
+    return NoteShift(
+        "", 0, f"What goes with {view.catalogue.name_of(item, 60)}", before, 1 - before
+    )
 
 
 def _shifts(notes: Sequence[Note], earlier: Sequence[str], later: Sequence[str]) -> list[NoteShift]:

@@ -59,7 +59,11 @@ def _keep_latest(notes: dict[str, Note], settings: MemorySettings) -> None:
 
 def _applied(edit: Edit, version: int) -> AppliedEdit:
     return AppliedEdit(
-        *(edit.owner, edit.id, edit.note_id, edit.user_id, edit.event_id),
+        edit.owner,
+        edit.id,
+        edit.note_id,
+        edit.user_id,
+        edit.event_id,
         users=edit.users,
         read=edit.read,
         read_versions=edit.read_versions,
@@ -79,15 +83,8 @@ def _without_overwriting(edit: Edit, current: Note | None) -> Edit:
 
 
 def _blank(edit: Edit) -> Note:
-    return Note(
-        *(edit.note_id, edit.owner, edit.kind, 0, edit.writer, "", (), (), "", edit.vector),
-        mass=1.0,
-        events=0,
-        created_at=edit.at,
-        updated_at=edit.at,
-        links=(),
-        sources=(),
-    )
+    times = {"created_at": edit.at, "updated_at": edit.at}
+    return Note.blank(edit.note_id, edit.owner, edit.kind, edit.writer, **times)
 
 
 def _edited(note: Note, edit: Edit, version: int, settings: MemorySettings) -> Note:

@@ -24,7 +24,7 @@ from tidemem.state.view import View
 
 _ITEM_LINKS, _EXAMPLES, _AUDIENCE_CONCEPTS = 4, 3, 3
 _AUDIENCE_FROM = 3  # other items, each linked to this one by two users or more
-_ABOUT_CHARACTERS, _NAME_CHARACTERS = 300, 50
+_ABOUT_CHARACTERS = 300
 
 
 def find_note(note_id: str, view: View) -> Note | None:
@@ -72,8 +72,7 @@ def concept_note(concept: int, view: View) -> Note:
     items = items[starts[concept] : starts[concept + 1]]
     events = view.shared.rows.counters["events"][items]
     busiest = items[np.argsort(-events, kind="stable")[:_EXAMPLES]].tolist()
-    names = (catalogue.item(catalogue.numbers.ids[item]).name for item in busiest)
-    examples = "; ".join(shorten(name, _NAME_CHARACTERS) for name in names)
+    examples = "; ".join(map(catalogue.name_of, busiest))
     key, text = concepts.keys.item(concept), f"{len(items):,} items, such as {examples}"
     note = _note(concept_note_id(key), concept_owner(name), NoteKind.CONCEPT, text)
     links = concept_links(concept, index)
@@ -141,4 +140,4 @@ def _link(key: int, relation: Relation, similarity: float) -> Link:
 
 
 def _note(note_id: str, owner: str, kind: NoteKind, text: str) -> Note:
-    return Note(note_id, owner, kind, 1, EXTRACTIVE, text, (), (), "", b"", 1, 0, 0, 0, (), ())
+    return Note.blank(note_id, owner, kind, EXTRACTIVE, version=1, text=text)

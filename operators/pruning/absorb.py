@@ -55,7 +55,10 @@ class _Owned(NamedTuple):
         users.reserve_neighbors(ruleset.k)
         most = LINKED_ITEMS + ruleset.k + _MET_AT_ONCE * VISITORS
         return cls(
-            *(users.histories.edges, users.keys, users.neighbors, users.neighbor_counts),
+            users.histories.edges,
+            users.keys,
+            users.neighbors,
+            users.neighbor_counts,
             HistoryReader.of(view, settings.feedback),
             ruleset,
             NeighborPool.for_up_to(most, view.catalogue.dimension),

@@ -50,7 +50,9 @@ class Intake(NamedTuple):
             shared.ratings,
             shared.latest,
             compiled(rules).rules,
-            *(new_record(HISTORY), new_record(PRUNING), new_record(NUDGING)),
+            new_record(HISTORY),
+            new_record(PRUNING),
+            new_record(NUDGING),
             Blends.of(shared.catalogue.dimension),
         )
 

@@ -132,10 +132,8 @@ def _meet(visitor: Record, neighbors: Records, first: int, size: int) -> int:
 @kernel
 def compare(pool: NeighborPool, size: int, history: Record, metadata: ItemMetadata) -> None:
     """Fill in each neighbour's recency, and its likeness to the user."""
-    profile, (total, own_text, _) = (
-        history["items"][: min(history["count"], PROFILE_ITEMS)],
-        pool.blends,
-    )
+    profile = history["items"][: min(history["count"], PROFILE_ITEMS)]
+    (total, own_text, _) = pool.blends
     ours = pool.labels[0, : collect_categories(metadata.categories, profile, pool.labels[0])]
     blend(metadata.texts, profile, EQUALLY, total, own_text)
     for at in range(size):

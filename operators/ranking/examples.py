@@ -10,6 +10,7 @@ from tidemem.operators.ranking.features import cheap_features, features
 from tidemem.operators.ranking.rank import AT_ONCE
 from tidemem.operators.retrieval.candidates import reads_of, retrieve
 from tidemem.operators.retrieval.contexts import UserContexts, user_contexts
+from tidemem.schemas.batching import batched
 from tidemem.schemas.hashing import stable_hash
 from tidemem.schemas.messages import FEATURE_STEPS, Example, Query
 from tidemem.schemas.settings import RankerSettings, Settings
@@ -35,7 +36,7 @@ def examples_of(
     `visits` has each user's events that the view has yet to store, these among them.
     """
     chosen = list(_chosen(events, view, settings).items())
-    batches = (chosen[first : first + AT_ONCE] for first in range(0, len(chosen), AT_ONCE))
+    batches = batched(chosen, AT_ONCE)
     return [example for batch in batches for example in _capture(batch, visits, view, settings)]
 
 
@@ -66,11 +67,9 @@ def _capture(
         Query(e.event_id, e.user_id, e.timestamp, 0, unobserved=tuple(visits[e.user_id]))
         for _, e in batch
     ]
-    contexts, shared, reads = (
-        user_contexts(queries, view, settings),
-        view.items(),
-        reads_of(settings),
-    )
+    contexts = user_contexts(queries, view, settings)
+    shared = view.items()
+    reads = reads_of(settings)
     retrieved = retrieve(contexts, shared, reads)
     ids = np.array([id_ for id_, _ in batch], np.uint64)
     chosen = np.array([view.catalogue.numbers.find(e.item_id) for _, e in batch], np.int32)
@@ -86,7 +85,10 @@ def _capture(
     steps, bounds = np.rint(rows * np.float32(FEATURE_STEPS)).astype("<i2"), starts.tolist()
     return [
         Example(
-            *(id_, steps[first:end].tobytes(), importances[first:end].tobytes(), LAYOUT),
+            id_,
+            steps[first:end].tobytes(),
+            importances[first:end].tobytes(),
+            LAYOUT,
             strength=settings.feedback.meaning_of(event.kind or "").strength,
         )
         for (id_, event), first, end in zip(batch, bounds, bounds[1:], strict=False)
@@ -110,11 +112,8 @@ def _draw(
 
     The list is empty for an item that could not have been offered, and for most that were missed.
     """
-    marks, withdrawn, (catalogue, most_hard, most_uniform) = (
-        shared.scratch.slots,
-        shared.metadata.withdrawn,
-        sizes,
-    )
+    marks, withdrawn = shared.scratch.slots, shared.metadata.withdrawn
+    catalogue, most_hard, most_uniform = sizes
     for query, item in enumerate(chosen):
         first = end = lists.starts[query]
         found = retrieved[query]["items"][: retrieved[query]["count"]]

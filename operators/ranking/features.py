@@ -64,11 +64,9 @@ def _measure_cheap(
     slots, item_rows = shared.scratch.slots, shared.rows
     for query in range(len(contexts.users)):
         first, end = lists.starts[query], lists.starts[query + 1]
-        items, rows, history = (
-            lists.items[first:end],
-            measures[first:end],
-            contexts.histories[query],
-        )
+        items = lists.items[first:end]
+        rows = measures[first:end]
+        history = contexts.histories[query]
         kept = contexts.neighbors[query, : contexts.neighbor_counts[query]]
         elapsed = elapsed_at(shared.clock[0], history["now"])
         rows[:] = 0
@@ -102,11 +100,9 @@ def _measure_rest(
     slots, item_rows, concepts = shared.scratch.slots, shared.rows, shared.concepts
     for query in range(len(contexts.users)):
         first, end = lists.starts[query], lists.starts[query + 1]
-        items, rows, history = (
-            lists.items[first:end],
-            measures[first:end],
-            contexts.histories[query],
-        )
+        items = lists.items[first:end]
+        rows = measures[first:end]
+        history = contexts.histories[query]
         kept = contexts.neighbors[query, : contexts.neighbor_counts[query]]
         owns = contexts.own[contexts.own_from[query] : contexts.own_from[query + 1]]
         elapsed = elapsed_at(shared.clock[0], history["now"])

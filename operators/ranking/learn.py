@@ -124,10 +124,8 @@ def learn(
 def _judged(weights: Weights, lists: Floats, importances: Floats) -> Weights:
     """Score the network against the prior on examples that it has not yet learned."""
     network = _network(_unpack(weights.serving), weights)
-    network, rows = (
-        network.for_serving(_unpack(weights.center), PRIOR, 1),
-        lists.reshape(-1, COLUMNS),
-    )
+    network = network.for_serving(_unpack(weights.center), PRIOR, 1)
+    rows = lists.reshape(-1, COLUMNS)
 
     def gains(scores: Floats) -> Floats:
         scores = scores.reshape(importances.shape)

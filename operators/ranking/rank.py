@@ -54,11 +54,9 @@ def rank(
     contexts, shared, reads = user_contexts(asked, view, settings), view.items(), reads_of(settings)
     retrieved = retrieve(contexts, shared, reads)
     steerings = [steering_of(query, view, settings, vectors) for query in queries]
-    found, counts, owned = (
-        retrieved["items"],
-        retrieved["count"].tolist(),
-        contexts.own_from.tolist(),
-    )
+    found = retrieved["items"]
+    counts = retrieved["count"].tolist()
+    owned = contexts.own_from.tolist()
     owns = [contexts.own[first:end] for first, end in pairwise(owned)]
     histories = list(contexts.histories)
     pools = [

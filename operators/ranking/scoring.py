@@ -50,10 +50,8 @@ def score(
 ) -> Scored:
     """Score each pool's items. None's score depends on the page that is asked for."""
     lists = Lists.of([pool.items for pool in pools])
-    cheap, spans = (
-        cheap_features(contexts, lists, shared, reads),
-        [*pairwise(lists.starts.tolist())],
-    )
+    cheap = cheap_features(contexts, lists, shared, reads)
+    spans = [*pairwise(lists.starts.tolist())]
     firsts, seconds = zip(*map(ranker.steps, contexts.histories["count"].tolist()), strict=True)
     # One product for each query, as BLAS rounds a row by its place in the matrix.
     scores = [first.scores(cheap[slice(*span)]) for first, span in zip(firsts, spans, strict=True)]

@@ -162,11 +162,9 @@ def _read(
     room, heeded = own[count:], heeded[: _earlier(heeded, before)]
     if len(heeded) and (not knows_time or heeded[-1]["time"] > now):
         now = heeded[-1]["time"]
-    history["now"], history["period"], history["events"] = (
-        now,
-        period_at(clock[0], now),
-        len(heeded),
-    )
+    history["now"] = now
+    history["period"] = period_at(clock[0], now)
+    history["events"] = len(heeded)
     if len(heeded) < len(steps):  # the user's own items are still all of them
         read_history(heeded, meanings, low, LATEST_ITEMS, False, slots, room, history)
         history = histories[-1]

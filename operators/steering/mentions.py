@@ -18,7 +18,6 @@ from tidemem.operators.steering.matching import (
     without_sort,
 )
 from tidemem.operators.steering.words import FAMILIES, SORTS, Word, normalised, words_of
-from tidemem.schemas.wire import Item
 from tidemem.state.shared.catalogue import Catalogue
 from tidemem.state.shared.terms import FREE, folded, having, stems
 from tidemem.state.vectors import Floats
@@ -67,7 +66,10 @@ class PhraseResolver:
         def joined(found: re.Match[str]) -> str:
             name = f"no-{found[1]}"
             items = having(stems(name), self._catalogue.terms().in_name)[:_NEAREST_ITEMS]
-            titles = (folded(self._item(item).name).replace("-", " ") for item in items.tolist())
+            titles = (
+                folded(self._catalogue.item_at(item).name).replace("-", " ")
+                for item in items.tolist()
+            )
             is_name = words_of(name)[-1].may_name and any(found[0] in title for title in titles)
             return name if is_name else found[0]
 
@@ -209,11 +211,8 @@ class PhraseResolver:
     def _is_category(self, name: str) -> bool:
         return bool(self._catalogue.terms().categories.of(stems(name)).size)
 
-    def _item(self, number: int) -> Item:
-        return self._catalogue.item(self._catalogue.numbers.ids[number])
-
     def _names_of(self, number: int) -> Iterator[str]:
-        item = self._item(number)
+        item = self._catalogue.item_at(number)
         yield from map(normalised, item.categories)
         yield from (word.text for word in words_of(normalised(item.title or "")) if word.may_name)
 

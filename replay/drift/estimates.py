@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from tidemem.replay.drift.results import Contrast, Estimate
+from tidemem.replay.drift.results import Contrast
 from tidemem.replay.evaluation.intervals import (
     FEWEST_USERS,
     Values,
@@ -20,6 +20,7 @@ from tidemem.replay.evaluation.intervals import (
     mean_bounds,
     share_bounds,
 )
+from tidemem.schemas.estimates import Estimate
 
 FEWEST_HITS = 15  # that the smaller group would have at the rate of both, for a ratio
 _FEWEST_CONTROL_HITS = 5

@@ -155,10 +155,8 @@ def _most_alike(
     for item_id in items:
         first = max(len(waiting) - _COMPARED, 0)
         at = first + int(np.argmax(vectors[first : len(waiting)] @ vector(item_id)))
-        found[item_id], vectors[at], waiting[at] = (
-            waiting[at],
-            vectors[len(waiting) - 1],
-            waiting[-1],
-        )
+        found[item_id] = waiting[at]
+        vectors[at] = vectors[len(waiting) - 1]
+        waiting[at] = waiting[-1]
         waiting.pop()
     return found

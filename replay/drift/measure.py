@@ -9,19 +9,13 @@ from numpy.typing import NDArray
 from tidemem.replay.drift.estimates import Share, contrast, estimate, mean, ratio_reach
 from tidemem.replay.drift.planting import UserChange
 from tidemem.replay.drift.recovery import drop_of, drop_steps, recovery_of
-from tidemem.replay.drift.results import (
-    Contrast,
-    Detection,
-    DriftResults,
-    Estimate,
-    Recovery,
-    Step,
-)
+from tidemem.replay.drift.results import Contrast, Detection, DriftResults, Recovery, Step
 from tidemem.replay.drift.scenarios import DriftScenario
 from tidemem.replay.evaluation.evaluate import Outcome
 from tidemem.replay.evaluation.intervals import Values
 from tidemem.replay.evaluation.metrics import METRICS, gains
 from tidemem.replay.readers.dataset import plain_seconds
+from tidemem.schemas.estimates import Estimate
 from tidemem.schemas.tables import Event, Key
 from tidemem.schemas.wire import Drift
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from tidemem.replay.drift.results import Estimate, Verdict
+from tidemem.replay.drift.results import Verdict
 from tidemem.replay.drift.scenarios import DriftScenario
+from tidemem.schemas.estimates import Estimate
 
 
 def drop_steps(scenario: DriftScenario) -> slice:

@@ -5,15 +5,9 @@ from typing import Literal
 from msgspec import Struct, field
 
 from tidemem.replay.drift.scenarios import DriftScenario
+from tidemem.schemas.estimates import Estimate
 
 Verdict = Literal["too_few", "no_clear_drop", "recovered", "not_recovered"]
-
-
-class Estimate(Struct, frozen=True):
-    """A value and its 95% interval, which are null where there is too little to measure."""
-
-    value: float | None = None
-    ci95: tuple[float | None, float | None] = (None, None)
 
 
 class Contrast(Struct, frozen=True):

@@ -1,6 +1,5 @@
 """The changes that can be planted, and their settings."""
 
-import tomllib
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
@@ -8,6 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from tidemem.schemas.errors import InputError
+from tidemem.schemas.toml_files import read_toml
 
 Name = Literal[
     "abrupt", "gradual", "recurring", "excursion", "noise", "none", "new-items", "popularity"
@@ -43,16 +43,10 @@ class DriftScenario(Struct, frozen=True, forbid_unknown_fields=True):
 def load_scenario(name_or_file: str) -> DriftScenario:
     if name_or_file in NAMES:
         return DriftScenario(name_or_file)
+    cure = f". It is neither a scenario ({', '.join(NAMES)}) nor a file of one."
     try:
-        return msgspec.convert(
-            tomllib.loads(Path(name_or_file).read_text("utf-8-sig")), DriftScenario
-        )
-    except OSError as error:
-        raise InputError(
-            f"{name_or_file!r} is neither a scenario ({', '.join(NAMES)}) nor a file that can "
-            f"be read ({error.strerror})"
-        ) from None
-    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        return msgspec.convert(read_toml(Path(name_or_file), "scenario", cure), DriftScenario)
+    except msgspec.ValidationError as error:
         raise InputError(
             f"{name_or_file} is wrong: {error}. docs/drift.md lists the keys."
         ) from None

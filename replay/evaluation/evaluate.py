@@ -8,6 +8,7 @@ from tidemem.replay.evaluation.past import Case
 from tidemem.replay.evaluation.protocols import Epoch
 from tidemem.replay.evaluation.slices import Traits, traits_of
 from tidemem.replay.evaluation.systems import CASES_AT_ONCE, System, rank_in
+from tidemem.schemas.batching import batched
 from tidemem.schemas.tables import Event
 
 
@@ -32,8 +33,7 @@ def evaluate(
 ) -> None:
     """Add every system's ranks for the epoch's targets to `outcome`, and then learn its events."""
     past, candidates = harness.past, harness.past.options.candidates
-    for first in range(0, len(epoch.targets), CASES_AT_ONCE):
-        targets = epoch.targets[first : first + CASES_AT_ONCE]
+    for targets in batched(epoch.targets, CASES_AT_ONCE):
         cases = [past.case(target, candidates, harness.seed) for target in targets]
         known = [case for case in cases if case]
         for number, (name, system) in enumerate(harness.systems.items()):

@@ -82,7 +82,10 @@ def _interests(
         items = tuple(view.catalogue.item(source.item_id) for source in note.sources[:most])
         reviews, last = tuple(event.text for event in new if event.text), new[-1]
         edit = Edit(
-            *(stable_id(user_id, last.event_id, note.id), note.owner, note.id, note.kind),
+            stable_id(user_id, last.event_id, note.id),
+            note.owner,
+            note.id,
+            note.kind,
             at=last.timestamp,
             user_id=user_id,
             event_id=last.event_id,

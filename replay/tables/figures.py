@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tidemem.replay.drift.results import Estimate
 from tidemem.replay.evaluation.metrics import METRICS, Resampled, Scores, gains
 from tidemem.replay.evaluation.results import Results
 from tidemem.replay.shop import CAVEAT
 from tidemem.replay.tables.statistics import Bounded, holm, pooled
+from tidemem.schemas.estimates import Estimate
 
 CHANGED, CONTROLS = "changed hr@10", "control hr@10"
 

@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from tidemem.schemas.batching import batched
 from tidemem.state.index.slots import Slots
 from tidemem.state.index.store import Nearest, StoreState
 from tidemem.state.vectors import Floats, pack, stack, unit
@@ -56,8 +57,8 @@ class InvertedLists:
             if len(keys) > _EXACT_UP_TO:
                 count = min(round(math.sqrt(len(keys))), len(keys) // _TRAINING_PER_LIST)
                 self._lists = _trained(self._sample(keys, count * _TRAINING_PER_LIST), count)
-        for first in range(0, len(keys), _AT_ONCE):
-            self._exact.add(vectors := self._stack(keys[first : first + _AT_ONCE]))
+        for vectors in map(self._stack, batched(keys, _AT_ONCE)):
+            self._exact.add(vectors)
             if self._lists is not None:
                 self._lists.add(vectors)
         self._slots.add(keys)
@@ -77,7 +78,7 @@ class InvertedLists:
 
     def search(self, queries: Floats, k: int) -> tuple[Floats, NDArray[Any]]:
         """Return the k nearest slots that the lists find, tombstones included."""
-        batches = (queries[first : first + _AT_ONCE] for first in range(0, len(queries), _AT_ONCE))
+        batches = batched(queries, _AT_ONCE)
         similarities, slots = zip(*(self._search(batch, k) for batch in batches), strict=True)
         return np.concatenate(similarities), np.concatenate(slots)
 

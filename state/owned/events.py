@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, KeysView, Mapping
 
 from tidemem.schemas.tables import Event, Key
+from tidemem.state.adjacency import edge_key
 
 
 class Events(Mapping[Key, Event]):
@@ -35,6 +36,10 @@ class Events(Mapping[Key, Event]):
 
     def of_users(self, user_ids: Iterable[str]) -> list[Event]:
         return [row for user_id in user_ids for row in self._rows.get(user_id, {}).values()]
+
+    def history_of(self, user_id: str) -> list[Event]:
+        """Return the user's events in the order that the item rows take them in."""
+        return sorted(self.of_users([user_id]), key=lambda e: (e.timestamp, edge_key(e)))
 
     def get(self, key: Key, default: None = None) -> Event | None:  # type: ignore[override]
         own = self._rows.get(key[0])

@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tidemem.schemas.batching import batched
 from tidemem.schemas.hashing import stable_hash
 from tidemem.schemas.tables import CatalogueItem, about_note_id
+from tidemem.schemas.text import shorten
 from tidemem.schemas.wire import Item
 from tidemem.state.arrays import Hashes, Ints, Numbering, grown
 from tidemem.state.shared.calibration import SAMPLE, Calibration
@@ -19,6 +21,7 @@ from tidemem.state.vectors import Floats, id_vector, pack, stack, unpack
 MAX_CATEGORIES = 16
 
 _CALIBRATED_AT_ONCE = 1024
+_NAME_CHARACTERS = 50
 
 
 class ItemMetadata(NamedTuple):
@@ -93,6 +96,13 @@ class Catalogue:
         row = self.rows.get(item_id)
         return row.item if row else Item(item_id)
 
+    def item_at(self, number: int) -> Item:
+        return self.item(self.numbers.ids[number])
+
+    def name_of(self, number: int, characters: int = _NAME_CHARACTERS) -> str:
+        """Return the item's title, or else its id, cut to fit in a sentence."""
+        return shorten(self.item_at(number).name, characters)
+
     def vectors(self, items: Sequence[int] | NDArray[np.integer]) -> Floats:
         """Return the encoder's own vector for each item, or one made from its id if it has none."""
         numbers = items.tolist() if isinstance(items, np.ndarray) else items
@@ -136,10 +146,8 @@ class Catalogue:
             self._terms.put(number, earlier, item)
         self.facets.put(number, earlier, item)
         self.added_at[number] = row.added_at
-        self.listed[number], self.prices[number] = (
-            True,
-            np.nan if item.price is None else item.price,
-        )
+        self.listed[number] = True
+        self.prices[number] = np.nan if item.price is None else item.price
         self._set_vector(number, row.vector or pack(id_vector(item.item_id, self.dimension)))
         self.described[number] = bool(row.vector)
         self.withdrawn[number] = not item.available
@@ -180,8 +188,7 @@ class Catalogue:
             self._sampled_up_to = self.hashes.item(sample[-1]) if len(sample) == SAMPLE else 2**64
             self._calibration = Calibration.of(self.vectors(sample))
             changed = np.arange(len(self), dtype=np.int32)
-        for first in range(0, len(changed), _CALIBRATED_AT_ONCE):
-            items = changed[first : first + _CALIBRATED_AT_ONCE]
+        for items in batched(changed, _CALIBRATED_AT_ONCE):
             self._texts.put(items, self._calibration.vectors(self.vectors(items)))
 
     def _set_vector(self, item: int, packed: bytes) -> None:

@@ -92,11 +92,9 @@ class ConceptIndex:
 
     def arrays(self) -> tuple[ConceptArrays, Words]:
         """Return the concepts and keywords of the catalogue as it stands."""
-        catalogue, room, placed = (
-            self._catalogue,
-            len(self._catalogue.hashes),
-            self._placement.arrays,
-        )
+        catalogue = self._catalogue
+        room = len(self._catalogue.hashes)
+        placed = self._placement.arrays
         if placed and self._words and not self._unread and room <= len(placed.of_item):
             return placed, self._words
         changed, self._unread = sorted(self._unread), set()
@@ -106,7 +104,8 @@ class ConceptIndex:
             self._read_while_behind.update(changed)
         items = np.array(changed if placed else range(len(catalogue)), np.int32)
         order = np.argsort(catalogue.hashes[: len(catalogue)]).astype(np.int32)
-        self._words = self._keywords.words(order, room)
+        if changed or not self._words or room > len(self._words.of_item):
+            self._words = self._keywords.words(order, room)
         return self._placement.place(items, self._wording(), catalogue, order), self._words
 
     def _wording(self) -> ItemWords:
@@ -114,7 +113,7 @@ class ConceptIndex:
 
     def _read(self, items: Iterable[int]) -> None:
         for number in items:
-            item = self._catalogue.item(self._catalogue.numbers.ids[number])
+            item = self._catalogue.item_at(number)
             self.texts[number] = words = words_of(item)
             self._keywords.put(number, words)
             facets = list(facets_of(item).items())[:FACETS]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tidemem.schemas.batching import batched
 from tidemem.schemas.tables import Concepts, ConceptVerdict
 from tidemem.state.arrays import Hashes, Ints, grown
 from tidemem.state.kernels import kernel
@@ -91,8 +92,7 @@ class Placement:
         strengths, links = np.ones(count, np.float32), np.zeros((count, LINKS), np.int32)
         strengths[judged], links[judged] = learned.strengths, learned.links
         is_taste = (strengths > 0) & (np.arange(count) > 0)
-        for first in range(0, len(items), PLACED_AT_ONCE):
-            some = items[first : first + PLACED_AT_ONCE]
+        for some in batched(items, PLACED_AT_ONCE):
             found = concepts_in(
                 wording.texts[some], wording.facets[some], *lookup, len(learned.keys)
             )

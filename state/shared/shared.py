@@ -103,8 +103,6 @@ class Shared:
 
     def items(self) -> Items:
         concepts, words = self.concepts.arrays()
-        scratch, metadata = (
-            self.scratch(len(words.weights), len(concepts.keys)),
-            self.catalogue.metadata(),
-        )
+        scratch = self.scratch(len(words.weights), len(concepts.keys))
+        metadata = self.catalogue.metadata()
         return Items(metadata, self.rows, concepts, words, self.popular(), self.clock, scratch)

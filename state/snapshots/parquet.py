@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, get_origin, get_type_hints
+from types import NoneType
+from typing import Any, get_args, get_origin, get_type_hints
 
 import msgspec
 import numpy as np
@@ -18,9 +19,7 @@ from tidemem.schemas.tables import (
     EXTRACTIVE,
     ROW_TYPES,
     CatalogueItem,
-    Lead,
     Note,
-    Removed,
     Row,
     Table,
     user_owner,
@@ -39,88 +38,20 @@ LINEAGE = f"{LINEAGE_TABLE}.parquet"  # formats 3 and 4 have it, and no concepts
 
 _BATCH = 4096
 
-_TEXT, _TEXTS, _TIME = pa.string(), pa.list_(pa.string()), pa.float64()
-_VECTOR = pa.list_(pa.float32())
-_VERDICT = {"key": pa.uint64(), "name": _TEXT, "into": pa.uint64(), "is_rejected": pa.bool_()}
-_SOURCE = {"user_id": _TEXT, "event_id": _TEXT, "item_id": _TEXT, "timestamp": _TIME}
-_LINK = {"note_id": _TEXT, "relation": _TEXT, "similarity": pa.float32(), "description": _TEXT}
-_LEAD = pa.struct(dict.fromkeys(Lead.__struct_fields__, pa.float64()))
 _ITEM = {name: type_ for name, type_ in get_type_hints(Item).items() if name != "partial"}
 _AS_JSON = [name for name, type_ in _ITEM.items() if get_origin(type_) is dict]
-_OF_TYPE = {tuple[str, ...]: _TEXTS, bool: pa.bool_(), float | None: pa.float64()}
-_COLUMNS = {
-    Table.ITEMS: {
-        **{name: _OF_TYPE.get(type_, _TEXT) for name, type_ in _ITEM.items()},
-        "version": pa.int64(),
-        "added_at": _TIME,
-        "vector": _VECTOR,
-    },
-    Table.EVENTS: {
-        **_SOURCE,
-        "rating": pa.float64(),
-        "digest": pa.int64(),
-        "kind": _TEXT,
-        "list_id": _TEXT,
-        "value": pa.float64(),
-        "merged_at": _TIME,
-    },
-    Table.NOTES: {
-        **dict.fromkeys(("id", "owner", "kind"), _TEXT),
-        "version": pa.int64(),
-        **dict.fromkeys(("writer", "text", "context"), _TEXT),
-        **dict.fromkeys(("keywords", "tags"), _TEXTS),
-        "mass": pa.float64(),
-        "events": pa.int64(),
-        **dict.fromkeys(("created_at", "updated_at"), _TIME),
-        "links": pa.list_(pa.struct(_LINK)),
-        "sources": pa.list_(pa.struct(_SOURCE)),
-        "stance": _TEXT,
-        "concept": pa.uint64(),
-        "covered": pa.binary(),
-        "merged_at": _TIME,
-        "vector": _VECTOR,
-    },
-    Table.CONCEPTS: {
-        **dict.fromkeys(("events", "items", "generation"), pa.int64()),
-        "names": _TEXTS,
-        **dict.fromkeys(("keys", "strengths", "vectors", "links", "similarities"), pa.binary()),
-        **dict.fromkeys(("text_map", "squares"), pa.binary()),
-        "verdicts": pa.list_(pa.struct(_VERDICT)),
-    },
-    Table.WEIGHTS: {
-        "features": _TEXTS,
-        **dict.fromkeys(("hidden", "steps", "examples"), pa.int64()),
-        **dict.fromkeys(("center", "serving", "training"), pa.binary()),
-        **dict.fromkeys(("momentum", "variance", "learned", "typical"), pa.binary()),
-        **dict.fromkeys(("lead_with_returning", "lead_with_newcomers"), _LEAD),
-        "first_step_error": pa.float64(),
-    },
-    Table.EDITS: {
-        **dict.fromkeys(("owner", "edit_id", "note_id", "user_id", "event_id"), _TEXT),
-        **dict.fromkeys(("users", "read"), _TEXTS),
-        "read_versions": pa.list_(pa.int64()),
-        "version": pa.int64(),
-        "rewords": pa.bool_(),
-        "linked": _TEXTS,
-        "at": _TIME,
-    },
-    Table.MERGES: {**dict.fromkeys(("owner", "guest_id", "user_id"), _TEXT), "until": _TIME},
-    Table.FORGOTTEN: {
-        "user_hash": _TEXT,
-        "until": _TIME,
-        "changes": pa.int64(),
-        "done": pa.bool_(),
-        "removed": pa.struct(dict.fromkeys(Removed.__struct_fields__, pa.int64())),
-        "spread": pa.bool_(),
-    },
+_BY_NAME = {
+    "vector": pa.list_(pa.float32()),
+    **dict.fromkeys(("concept", "key", "into"), pa.uint64()),  # hashes
 }
+_BY_TYPE = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), bytes: pa.binary()}
 
 
 def save_snapshot(view: View, folder: Path, derived_notes: Iterable[Note] = ()) -> None:
     """Write each table. Derived notes are saved for people to query, and are never read back."""
     folder.mkdir()
-    for table, columns in _COLUMNS.items():
-        schema, rows = pa.schema(columns), view.rows(table)
+    for table in Table:
+        schema, rows = pa.schema(_columns(ROW_TYPES[table])), view.rows(table)
         rows = itertools.chain(rows, derived_notes) if table == Table.NOTES else rows
         with pq.ParquetWriter(_file(folder, table), schema, compression="zstd") as writer:
             while batch := list(itertools.islice(rows, _BATCH)):
@@ -146,10 +77,8 @@ def load_snapshot(folder: Path, dimension: int, tables: tuple[Table, ...] = tupl
 
 def load_for_user(folder: Path, dimension: int, user_id: str) -> View | None:
     """Load the shared state and one user's, or return None if that takes every event."""
-    view, own = (
-        View(dimension),
-        {Table.EVENTS: ("user_id", user_id), Table.NOTES: ("owner", user_owner(user_id))},
-    )
+    view = View(dimension)
+    own = {Table.EVENTS: ("user_id", user_id), Table.NOTES: ("owner", user_owner(user_id))}
     for table in (Table.ITEMS, Table.WEIGHTS, Table.CONCEPTS, *own):
         for row in snapshot_rows(folder, table, own.get(table)):
             view.put(row)
@@ -198,11 +127,28 @@ def _file(folder: Path, table: Table) -> Path:
     return folder / f"{table}.parquet"
 
 
+def _columns(record: type) -> dict[str, pa.DataType]:
+    """Return a column for each of the record's fields. An item's fields take its place."""
+    fields = get_type_hints(record)
+    fields = (_ITEM if fields.pop("item", None) else {}) | fields
+    return {name: _BY_NAME.get(name) or _arrow_type(type_) for name, type_ in fields.items()}
+
+
+def _arrow_type(type_: Any) -> pa.DataType:
+    if get_origin(type_) is tuple:
+        return pa.list_(_arrow_type(get_args(type_)[0]))
+    if NoneType in get_args(type_):
+        return _arrow_type(get_args(type_)[0])
+    if hasattr(type_, "__struct_fields__"):
+        return pa.struct(_columns(type_))
+    return _BY_TYPE.get(type_, pa.string())
+
+
 def _column(rows: list[Any], field: pa.Field) -> pa.Array:
     is_of_item = isinstance(rows[0], CatalogueItem) and field.name in Item.__struct_fields__
     values = list(map(attrgetter(f"item.{field.name}" if is_of_item else field.name), rows))
     if field.name in _AS_JSON:
-        return pa.array([msgspec.json.encode(v) if v else None for v in values], _TEXT)
+        return pa.array([msgspec.json.encode(v) if v else None for v in values], field.type)
     if field.name == "vector":
         bounds = np.cumsum([0, *map(len, values)], dtype=np.int32) // np.int16().nbytes
         return pa.ListArray.from_arrays(bounds, unpack(b"".join(values)))

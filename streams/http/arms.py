@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec import Struct, field
 
+from tidemem.schemas.estimates import Estimate
 from tidemem.schemas.tables import user_hash
-from tidemem.streams.http.sequences import Estimate, difference, mean, rate
+from tidemem.streams.http.sequences import difference, mean, rate
 
 _MOST_USERS = 500_000  # in one process; later ones are not counted
 _ALPHA = 0.05

@@ -7,19 +7,13 @@ users who responded or paid. That grows as users join, and as those who have joi
 
 import math
 
-from msgspec import Struct
 from scipy.special import betaincinv, ndtr
+
+from tidemem.schemas.estimates import Estimate
 
 FEWEST_PAYERS = 30  # with fewer, the spread of revenue is too uncertain for an interval
 
 _MIXTURE = 10  # the boundary is tightest at about eight times this count
-
-
-class Estimate(Struct, frozen=True):
-    """A value and its 95% bounds, each null where there is too little to measure."""
-
-    value: float | None = None
-    ci95: tuple[float | None, float | None] = (None, None)
 
 
 def rate(responders: int, users: int, alpha: float) -> Estimate:

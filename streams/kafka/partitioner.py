@@ -8,7 +8,10 @@ from tidemem.streams.topology import TOPOLOGY
 _BY_USER = {stage.source for stage in TOPOLOGY if stage.keyed_by == "user"}
 _BY_OWNER = {
     *(stage.source for stage in TOPOLOGY if stage.keyed_by == "owner"),
-    *(Topic.AMENDMENTS, Table.NOTES, Table.EDITS, Table.MERGES),
+    Topic.AMENDMENTS,
+    Table.NOTES,
+    Table.EDITS,
+    Table.MERGES,
 }
 
 

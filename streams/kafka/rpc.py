@@ -18,6 +18,7 @@ import msgspec
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from msgspec import Struct
 
+from tidemem.schemas.batching import batched
 from tidemem.schemas.errors import InputError
 from tidemem.streams.http.node import UnavailableError
 from tidemem.streams.kafka.cluster import Cluster
@@ -165,9 +166,8 @@ class RpcServer:
                 return []
             log.exception("A call to partition %d failed", partition)
             return [_Reply(failure=f"the owner of partition {partition} failed; see its log")]
-        attempt, starts = random.getrandbits(31), range(0, len(body), BATCH_BYTES)
-        parts = (body[start : start + BATCH_BYTES] for start in starts)
-        return [_Reply(attempt, at, len(starts), part) for at, part in enumerate(parts)]
+        attempt, parts = random.getrandbits(31), list(batched(body, BATCH_BYTES))
+        return [_Reply(attempt, at, len(parts), part) for at, part in enumerate(parts)]
 
     async def _reply(self, key: bytes, call: _Call, replies: list[_Reply]) -> None:
         """Send the replies. A refusal ends the worker, or its clients would ask for ever."""

@@ -40,7 +40,9 @@ _CHANGES_AT_ONCE = 1000
 _SCRUB_RETRY_SECONDS = 5.0
 _AFTER_AN_ERASURE = (
     *(stage.source for stage in TOPOLOGY if stage.keyed_by and not stage.drop_forgotten),
-    *(Topic.ERASURES, Topic.QUERIES, Topic.RERANKS),  # the way of the notice to subscribers
+    Topic.ERASURES,
+    Topic.QUERIES,
+    Topic.RERANKS,  # the way of the notice to subscribers
 )
 
 _T = TypeVar("_T")
@@ -211,6 +213,4 @@ def _as_sent(row: object) -> Interaction | Item:
     if isinstance(row, CatalogueItem):
         return row.item
     assert isinstance(row, Event)
-    return Interaction(
-        row.user_id, row.item_id, row.timestamp, row.event_id, row.rating, kind=row.kind
-    )
+    return row.as_interaction()

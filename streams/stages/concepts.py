@@ -30,9 +30,8 @@ def learn_concepts(batch: Sequence[Round], context: StageContext) -> Effects:
         return effects
     last, generation = shared.concepts.row, forgotten.generation
     if is_tainted := bool(last.text_map) and last.generation != generation:
-        last = Concepts(
-            generation=generation, verdicts=last.verdicts
-        )  # those are of items' words alone
+        # The verdicts are on items' words alone, so they can stay.
+        last = Concepts(generation=generation, verdicts=last.verdicts)
     if is_due(shared, last=last):
         sample = sample_of(shared)
         last = last if is_tainted else _judged(last, context)  # an erasure waits for no model

@@ -9,13 +9,13 @@ from tidemem.operators.lm.quota import surprise
 from tidemem.operators.merging import merged_event
 from tidemem.operators.notes.drift import drifts
 from tidemem.operators.ranking.examples import examples_of
+from tidemem.schemas.batching import batched
 from tidemem.schemas.feedback import Effect
 from tidemem.schemas.messages import Examples, Handover, Query, Reflection
 from tidemem.schemas.requests import DEFAULT_K
 from tidemem.schemas.tables import RANKER, Event, Key, Table
 from tidemem.schemas.text import abridged
 from tidemem.schemas.wire import Interaction
-from tidemem.state.adjacency import edge_key
 from tidemem.streams.input_warnings import EXPIRED_EVENT, OLDER_EVENT
 from tidemem.streams.stage import Effects, StageContext, Topic
 from tidemem.streams.stages.concepts import round_if_due
@@ -43,19 +43,14 @@ def observe(batch: Sequence[Interaction | Handover], context: StageContext) -> E
         if means.is_for and event.key not in view.events and event.merged_at is None:
             choices.append(event)
         is_news = means.is_for or means.effect == Effect.DISLIKE
-        if (
-            is_news
-            and context.memory_lm
-            and (context.reflects_on is None or context.reflects_on(event))
-        ):
-            cause = Reflection(
-                event, text and abridged(text, REVIEW_CHARACTERS), surprise(event, view)
-            )
+        if is_news and context.memory_lm and context.reflects_on(event):
+            review = text and abridged(text, REVIEW_CHARACTERS)
+            cause = Reflection(event, review, surprise(event, view))
             effects.send(Topic.REFLECTIONS, event.user_id, cause)
     # The view does not hold this batch yet, so no example can see its own label.
     examples = tuple(examples_of(choices, visits, view, settings))
-    for first in range(0, len(examples), _EXAMPLES_AT_ONCE):
-        effects.send(Topic.EXAMPLES, RANKER, Examples(examples[first : first + _EXAMPLES_AT_ONCE]))
+    for some in batched(examples, _EXAMPLES_AT_ONCE):
+        effects.send(Topic.EXAMPLES, RANKER, Examples(some))
     for drift in drifts(choices, visits, view, settings):
         effects.send(Topic.DRIFT, drift.user_id, drift)
     if settings.recommend_after_events:
@@ -103,8 +98,7 @@ def _hand_over(new: _Arrivals, guests: set[str], context: StageContext, effects:
 
     for guest_id in sorted(guests):
         # The latest first, as each is retracted from the history before it.
-        own = sorted(view.events.of_users([guest_id]), key=lambda e: (e.timestamp, edge_key(e)))
-        for event in reversed(own):
+        for event in reversed(view.events.history_of(guest_id)):
             if len(effects.writes) >= _MOVED_AT_ONCE:
                 effects.send(Topic.INTERACTIONS_BY_USER, guest_id, Handover(guest_id))
                 break

@@ -11,7 +11,7 @@ from tidemem.schemas.settings import Settings
 def query_for(fields: Fields, settings: Settings) -> Query:
     request, limits = parse_request(fields), settings.limits
     settings.lists.check(request.scenario or Base.HOME, has_items=bool(request.items))
-    check_ids(request, limits.id_characters if limits else None)
+    check_ids(request, limits)
     for field, count in (("k", request.k), ("offset", request.offset)):
         if limits and count > limits.k:
             raise RecordError(f"{field} is {count:,}; the limit is {limits.k:,}")

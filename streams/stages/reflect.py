@@ -39,15 +39,15 @@ def reflect(batch: Sequence[Reflection], context: StageContext) -> Effects:
     if method.memory != "interests":
         return _written(causes, context, context.memory_lm)
 
-    held = [cause for cause in causes if review_must_wait(cause.event, view)]
-    causes = [cause for cause in causes if not review_must_wait(cause.event, view)]
+    held = {cause.event.key: cause for cause in causes if review_must_wait(cause.event, view)}
+    causes = [cause for cause in causes if cause.event.key not in held]
     # A chosen event goes round once, so that a model that is down does not have it chosen again.
     effects = _written([cause for cause in causes if cause.chosen], context, context.memory_lm)
     fresh = [cause for cause in causes if not cause.chosen]
     if method.choose_by == "random":
         fresh = [at_random(cause, context.settings.seed) for cause in fresh]
-    chosen = context.quota.choose(fresh, method.calls_per_event)
-    effects.sends += _requeued([*held, *(replace(cause, chosen=True) for cause in chosen)]).sends
+    chosen = [replace(c, chosen=True) for c in context.quota.choose(fresh, method.calls_per_event)]
+    effects.sends += _requeued([*held.values(), *chosen]).sends
     return effects
 
 

@@ -10,6 +10,7 @@ from tidemem.operators.lists.plans import plan_of
 from tidemem.operators.ranking.learn import learn
 from tidemem.operators.ranking.rank import AT_ONCE, rank
 from tidemem.operators.steering.steer import texts_to_encode
+from tidemem.schemas.batching import batched
 from tidemem.schemas.messages import Examples, Query, Rerank, Utterance
 from tidemem.schemas.methods import Method
 from tidemem.schemas.requests import Recommendation
@@ -24,9 +25,8 @@ def serve(batch: Sequence[Query], context: StageContext) -> Effects:
     effects = Effects()
     method, forgotten = context.settings.method, context.view.forgotten
     queries = []
-    for query in _without_bursts(
-        admitted_queries([q for q in batch if not q.is_notice], forgotten)
-    ):
+    admitted = admitted_queries([query for query in batch if not query.is_notice], forgotten)
+    for query in _without_bursts(admitted):
         if query.instruction and not query.understood:  # plain lists must not wait for it
             said = Utterance(query.user_id, query.instruction, query=query)
             effects.send(Topic.SAID, query.user_id, said)
@@ -92,8 +92,7 @@ def answers(queries: Sequence[Query], context: StageContext) -> list[Recommendat
     view, settings = context.view, context.settings
     for vector in vectors:
         check_dimension(settings.encoder, len(vector), view.catalogue.dimension)
-    batches = (queries[first : first + AT_ONCE] for first in range(0, len(queries), AT_ONCE))
-    rankings = (rank(batch, view, settings, instructions) for batch in batches)
+    rankings = (rank(batch, view, settings, instructions) for batch in batched(queries, AT_ONCE))
     return [answer for ranked in rankings for answer in recommendations(ranked, view)]
 
 

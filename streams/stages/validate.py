@@ -12,6 +12,7 @@ from tidemem.schemas.envelopes import id_of_key, unwrapped
 from tidemem.schemas.errors import RecordError
 from tidemem.schemas.feedback import MEANINGS
 from tidemem.schemas.fields import fields_of
+from tidemem.schemas.limits import Limits
 from tidemem.schemas.messages import Envelope, MemoryJob, Utterance
 from tidemem.schemas.names import fold
 from tidemem.schemas.parsing import (
@@ -28,7 +29,6 @@ from tidemem.schemas.parsing import (
     removed_item,
 )
 from tidemem.schemas.requests import Request
-from tidemem.schemas.settings import Limits
 from tidemem.schemas.spellings import fits, respelled
 from tidemem.schemas.tables import Merge, user_owner
 from tidemem.schemas.wire import DeadLetter, Interaction, Item, Preference, Understood
@@ -49,7 +49,7 @@ def validate_interactions(batch: Sequence[Envelope], context: StageContext) -> E
         fields = _fields(envelope, Interaction, limits, findings)
         seen = parse_interaction(fields, partial(_lose, findings))
         findings += _event_findings(seen, context)
-        check_ids(seen, limits.id_characters if limits else None)
+        check_ids(seen, limits)
         _check_clock(seen.timestamp, envelope, context)
         return Send(Topic.INTERACTIONS_BY_USER, seen.user_id, seen)
 
@@ -61,7 +61,7 @@ def validate_preferences(batch: Sequence[Envelope], context: StageContext) -> Ef
 
     def route(envelope: Envelope, findings: list[RecordWarning]) -> Send:
         stated = parse_preference(_fields(envelope, Preference, limits, findings))
-        check_ids(stated, limits.id_characters if limits else None)
+        check_ids(stated, limits)
         _check_clock(stated.timestamp, envelope, context)
         if guest := stated.merge_from:
             merge = Merge(user_owner(guest), guest, stated.user_id, stated.timestamp)
@@ -90,7 +90,7 @@ def validate_items(batch: Sequence[Envelope], context: StageContext) -> Effects:
         if item.partial and ignored:  # a misspelt field would leave the item as it is, unnoticed
             known = ", ".join(fields_of(Item))
             raise RecordError(f"{ignored[0][:80]!r} is not read as a field; choose from {known}")
-        check_ids(item, limits.id_characters if limits else None)
+        check_ids(item, limits)
         if envelope.received_at is not None:
             item = item.as_received(envelope.received_at)
         return Send(Topic.ITEMS_BY_ID, item.item_id, item)

@@ -5,8 +5,8 @@ import pytest
 
 from tidemem.replay.drift.estimates import Share, contrast, mean, ratio_reach
 from tidemem.replay.drift.recovery import drop_of, drop_steps, recovery_of
-from tidemem.replay.drift.results import Estimate
 from tidemem.replay.drift.scenarios import DriftScenario
+from tidemem.schemas.estimates import Estimate
 
 
 def group(random, pairs, rate):

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from tidemem.replay.evaluation.live.shadow import Shadow
+from tidemem.schemas.batching import batched
 from tidemem.schemas.messages import Envelope
 from tidemem.schemas.settings import DAY, Settings
 from tidemem.schemas.wire import Interaction
@@ -86,10 +87,8 @@ class Feed:
         for topic, _, record in validate(await self.source.fetch(partition), self._validator).sends:
             if topic == Topic.DEAD_LETTERS:
                 place = f"{record.topic}, partition {record.partition}, offset {record.offset}"
-                counts.rejected, counts.last_rejection = (
-                    counts.rejected + 1,
-                    f"{place}: {record.error}",
-                )
+                counts.rejected += 1
+                counts.last_rejection = f"{place}: {record.error}"
             else:
                 passed.append(record)
         return passed
@@ -99,8 +98,8 @@ class Feed:
         while partitions := self.source.unread(Topic.ITEMS):
             items = await self._valid(validate_items, partitions[0])
             self.buffered += len(items)
-            for first in range(0, len(items), _STEP_ITEMS):
-                await self._compute(partial(describe, batch := items[first : first + _STEP_ITEMS]))
+            for batch in batched(items, _STEP_ITEMS):
+                await self._compute(partial(describe, batch))
                 self.buffered -= len(batch)
 
     async def _steps(self) -> AsyncIterator[list[Interaction]]:

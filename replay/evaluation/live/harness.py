@@ -78,8 +78,7 @@ def restore(harness: Harness, rows: Iterable[Row]) -> Iterator[Event]:
         if isinstance(row, CatalogueItem):
             harness.past.describe(row if has_vectors else replace(row, vector=b""))
         elif isinstance(row, Event):
-            ids = (row.user_id, row.item_id, row.timestamp, row.event_id)
-            harness.past.learn([Interaction(*ids, rating=row.rating, kind=row.kind)])
+            harness.past.learn([row.as_interaction()])
             yield row
     for pipeline in pipelines:
         absorb(pipeline.runtime.view(), pipeline.settings)

@@ -164,9 +164,7 @@ def _summary(shadow: Shadow, found: ShadowResults) -> Summary:
         items=len(items),
         duplicates=found.duplicates,
         rejected=found.rejected,
-        items_with_metadata=sum(
-            past.catalogue.item(past.catalogue.numbers.ids[item]).has_metadata for item in items
-        ),
+        items_with_metadata=sum(past.catalogue.item_at(item).has_metadata for item in items),
         first=plain_seconds(float(times.min()) if len(times) else 0.0),
         last=plain_seconds(float(times.max(initial=0))),
     )

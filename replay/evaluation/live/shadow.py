@@ -21,6 +21,7 @@ from tidemem.replay.evaluation.live.scores import Counts, RollingMetrics, Scored
 from tidemem.replay.evaluation.past import NO_ITEM, Case
 from tidemem.replay.evaluation.protocols import Epoch, Target, Top
 from tidemem.replay.evaluation.systems import CASES_AT_ONCE
+from tidemem.schemas.batching import batched
 from tidemem.schemas.hashing import stable_hash
 from tidemem.schemas.tables import Key, Row
 from tidemem.schemas.wire import Interaction, Item
@@ -229,8 +230,7 @@ class Shadow:
     def _lists(self, questions: Sequence[Target]) -> list[tuple[Top, ...]]:
         """Return every system's top ten for each question."""
         found: list[tuple[Top, ...]] = []
-        for first in range(0, len(questions), CASES_AT_ONCE):
-            cases = self._cases(questions[first : first + CASES_AT_ONCE])
+        for cases in map(self._cases, batched(questions, CASES_AT_ONCE)):
             found += zip(*(s.lists(cases) for s in self.harness.systems.values()), strict=True)
         return found
 

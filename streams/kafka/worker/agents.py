@@ -25,11 +25,9 @@ class Agents:
 
     def __init__(self, app: App, parts: WorkerParts, linger_seconds: float) -> None:
         self._app, self._parts, self._linger_seconds = app, parts, linger_seconds
-        self._listener, self._moved, self._name = (
-            parts.listener,
-            parts.log.moved,
-            parts.cluster.name,
-        )
+        self._listener = parts.listener
+        self._moved = parts.log.moved
+        self._name = parts.cluster.name
         self._inboxes = {self._name(s.source): Inbox() for lane in _LANES for s in lane.stages}
         self._failure = asyncio.Future[None]()
         self._draining = self._awaits_items = False

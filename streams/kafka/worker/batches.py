@@ -75,12 +75,10 @@ class KafkaBatch:
         """Read the generation, catch up so that the view has all from before it, and run."""
         if not self._records:
             return
-        parts, stage, generation, rows = (
-            self._parts,
-            lane.stages[-1],
-            self._view.forgotten.generation,
-            None,
-        )
+        parts = self._parts
+        stage = lane.stages[-1]
+        generation = self._view.forgotten.generation
+        rows = None
         if stage.relieves:
             erasures = [decode_record(record, stage.record) for _, record in self._records]
             rows = await parts.erasure_reader.rows_to_erase(stage.relieves, erasures)

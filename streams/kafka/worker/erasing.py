@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import Struct
 
+from tidemem.schemas.batching import batched
 from tidemem.schemas.messages import Erasure
 from tidemem.schemas.tables import (
     Key,
@@ -37,7 +38,6 @@ _AT_ONCE = 500  # ids in a call, or rows in an amendment: they fit a message, ho
 _NOTE_IDS_AT_ONCE = 50_000  # they are short
 _TABLES = (Table.EVENTS, Table.NOTES, Table.EDITS, Table.MERGES)
 
-_T = TypeVar("_T")
 AskForRows = Callable[[int, RowsRequest], Awaitable[list[Pair]]]
 
 
@@ -71,7 +71,7 @@ def with_amendments(effects: Effects, generation: int) -> Effects:
     sends = [
         Send(AMEND.source, owner, Amendment(generation, some))
         for owner, own in by_owner.items()
-        for some in _a_few_at_a_time(own)
+        for some in batched(own, _AT_ONCE)
     ]
     markers = [write for write in effects.writes if write.table == Table.FORGOTTEN]
     return Effects(sends + effects.sends, markers)
@@ -112,7 +112,7 @@ async def _gather(named: RowsNamingUser, ask: AskForRows, partitions: int) -> li
         await add((number, asked) for number in range(partitions))
 
     async def citing(table: Table, note_ids: Iterable[str]) -> None:
-        for some in _a_few_at_a_time(list(note_ids), _NOTE_IDS_AT_ONCE):
+        for some in batched(list(note_ids), _NOTE_IDS_AT_ONCE):
             await everywhere(RowsCitingNotes(table, frozenset(some)))
 
     async def of_owners(table: Table, owners: Iterable[str]) -> None:
@@ -146,12 +146,8 @@ def _calls_for(
     for owner in set(owners):
         homes[partition_of_row(table, (owner,), partitions)].append(owner)
     for number, own in homes.items():
-        for some in _a_few_at_a_time(own):
+        for some in batched(own, _AT_ONCE):
             yield number, RowsOfOwners(table, some, only_first)
-
-
-def _a_few_at_a_time(things: list[_T], most: int = _AT_ONCE) -> Iterator[list[_T]]:
-    return (things[at : at + most] for at in range(0, len(things), most))
 
 
 def view_of(rows: Iterable[Row], beside: View) -> View:

@@ -101,7 +101,6 @@ class RebalanceListener:
         await self._app.start_streams(assignment, starts)
         self.joined, seconds = True, time.monotonic() - began
         self._metrics.recovery_seconds.set(seconds)
-        log.info(
-            "Ready, with partitions %s and standbys %s; recovered %d offsets in %.1f s",
-            *(sorted(partitions), sorted({tp[1] for tp in ends} - partitions), behind, seconds),
-        )
+        standbys = sorted({tp.partition for tp in ends} - partitions)
+        ready = "Ready, with partitions %s and standbys %s; recovered %d offsets in %.1f s"
+        log.info(ready, sorted(partitions), standbys, behind, seconds)
