@@ -1,6 +1,11 @@
-"""A measured figure with its uncertainty."""
+"""Measured figures: estimates with their uncertainty, and records of counts."""
+
+from collections.abc import Collection
+from typing import TypeVar
 
 from msgspec import Struct
+
+_Counts = TypeVar("_Counts", bound=Struct)
 
 
 class Estimate(Struct, frozen=True):
@@ -8,3 +13,8 @@ class Estimate(Struct, frozen=True):
 
     value: float | None = None
     ci95: tuple[float | None, float | None] = (None, None)
+
+
+def summed(parts: Collection[Struct], type_: type[_Counts]) -> _Counts:
+    """Return a record whose every field is the sum of the parts' field of that name."""
+    return type_(*(sum(getattr(part, name) for part in parts) for name in type_.__struct_fields__))

@@ -12,6 +12,7 @@ from tidemem.schemas.list_rules import Boost, Filter, Pin
 from tidemem.schemas.requests import Recommendation
 from tidemem.schemas.tables import (
     Event,
+    Exposure,
     Link,
     Merge,
     Note,
@@ -160,15 +161,16 @@ class MemoryJob(Struct, frozen=True, gc=False):
     expired: Expired | None = None
 
 
-class Handover(NamedTuple):
-    """A guest's event, for their account.
+class UserJob(NamedTuple):
+    """Work for the owner of a user's history: a guest's event to adopt, or an exposure to store.
 
-    With none, it asks a user to part with the stored events that have expired or been merged.
-    It shares a topic with interactions, and is told from them by being an array.
+    With neither, the user parts with the rows that have expired or been merged. It shares a topic
+    with interactions, and is told from them by being an array.
     """
 
     user_id: str
     event: Event | None = None
+    exposure: Exposure | None = None
 
 
 class Round(Struct, frozen=True, gc=False):

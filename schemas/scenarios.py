@@ -5,9 +5,11 @@ from collections import Counter
 from collections.abc import Mapping
 from enum import StrEnum
 
+import msgspec
 from msgspec import Struct, field
 
 from tidemem.schemas.errors import RecordError
+from tidemem.schemas.hashing import stable_id
 from tidemem.schemas.list_rules import (
     Boost,
     Filter,
@@ -56,6 +58,14 @@ class ListSettings(Struct, frozen=True):
 
     def scenario(self, name: str) -> Scenario | None:
         return self.scenarios.get(name) or BUILT_IN.get(name)
+
+    def split_of(self, arm: str) -> str:
+        return next(split for split, arms in self.splits.items() if arm in arms)
+
+    def experiment(self, split: str) -> str:
+        """Return an id for the split as it is defined. Other weights or arms make another test."""
+        arms = [(arm, weight, self.scenario(arm)) for arm, weight in self.splits[split].items()]
+        return stable_id(split, msgspec.json.encode(arms).decode())
 
     def check(self, name: str, *, has_items: bool) -> None:
         """Raise a RecordError unless a request can be answered under this scenario or split."""

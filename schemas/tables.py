@@ -30,7 +30,11 @@ class Table(StrEnum):
     CONCEPTS = "concepts"
     EDITS = "edits"
     MERGES = "merges"
+    EXPOSURES = "exposures"
     FORGOTTEN = "forgotten"
+
+
+BY_USER_ID = (Table.EVENTS, Table.EXPOSURES)  # their keys begin with a bare id, and not an owner
 
 
 class NoteKind(StrEnum):
@@ -262,6 +266,23 @@ class Merge(Struct, frozen=True, gc=False):
         return (self.owner, stable_id(self.guest_id, self.until))
 
 
+class Exposure(Struct, frozen=True, gc=False):
+    """A user who has had a list of a split's arm, and what they have done since."""
+
+    user_id: str
+    split: str
+    experiment: str  # see `ListSettings.experiment`
+    arm: str
+    known: float  # the time of their latest event before that list, or -1
+    at: float  # the stream's time at that list
+    has_responded: bool = False
+    revenue: float = 0.0
+
+    @property
+    def key(self) -> Key:
+        return (self.user_id, self.split)
+
+
 class Lead(Struct, frozen=True):
     """Decaying sums of the network's margins over its prior, on examples not yet learned."""
 
@@ -346,7 +367,7 @@ class Forgotten(Struct, frozen=True):
         return (self.user_hash,)
 
 
-Row = CatalogueItem | Event | Note | Weights | Concepts | AppliedEdit | Merge | Forgotten
+Row = CatalogueItem | Event | Note | Weights | Concepts | AppliedEdit | Merge | Exposure | Forgotten
 ROW_TYPES: dict[Table, type[Row]] = {
     Table.ITEMS: CatalogueItem,
     Table.EVENTS: Event,
@@ -355,6 +376,7 @@ ROW_TYPES: dict[Table, type[Row]] = {
     Table.CONCEPTS: Concepts,
     Table.EDITS: AppliedEdit,
     Table.MERGES: Merge,
+    Table.EXPOSURES: Exposure,
     Table.FORGOTTEN: Forgotten,
 }
 

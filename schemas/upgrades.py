@@ -4,10 +4,11 @@ from typing import Any
 
 import msgspec
 
-from tidemem.schemas.tables import EXTRACTIVE, Note, Relation
+from tidemem.schemas.tables import EXTRACTIVE, Note, Relation, Table
 
 LINEAGE_TABLE = "lineage"  # in those formats, which event had fed which note
 
+LATER_TABLES = (Table.CONCEPTS, Table.MERGES, Table.EXPOSURES)  # which those formats lack
 _RELATIONS = frozenset(Relation)
 
 

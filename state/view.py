@@ -10,6 +10,7 @@ from tidemem.schemas.tables import (
     CatalogueItem,
     Concepts,
     Event,
+    Exposure,
     Forgotten,
     Key,
     Merge,
@@ -26,6 +27,7 @@ from tidemem.state.index.vector_index import VectorIndex, best_device
 from tidemem.state.markers import Markers
 from tidemem.state.memory import Memory
 from tidemem.state.owned.events import Events
+from tidemem.state.owned.exposures import Exposures
 from tidemem.state.owned.merges import Merges
 from tidemem.state.owned.users import Users, user_key
 from tidemem.state.shared.catalogue import Catalogue
@@ -47,6 +49,7 @@ class View:
         self.item_index = VectorIndex(dimension, self.device)
         self.events = Events()
         self.merges = Merges()
+        self.exposures = Exposures()
         self.weights: Weights | None = None
         self.edits: dict[Key, AppliedEdit] = {}
         self.reflected: Counter[Key] = Counter()  # (owner, user, event) of those edits
@@ -87,6 +90,8 @@ class View:
                 self.reflected[row.owner, row.user_id, row.event_id] += 1
             case Merge():
                 self.merges.put(row)
+            case Exposure():
+                self.exposures.put(row)
             case Forgotten():
                 self.forgotten.put(row)
                 if row.done:
@@ -130,6 +135,8 @@ class View:
                 yield from self.edits.values()
             case Table.MERGES:
                 yield from self.merges.rows()
+            case Table.EXPOSURES:
+                yield from self.exposures.rows()
             case Table.FORGOTTEN:
                 yield from self.forgotten.rows.values()
 
@@ -155,6 +162,8 @@ class View:
                 self._has_erased |= self.withdraw(key) is not None
             case Table.MERGES:  # others may still keep its guest as a neighbour
                 self._has_erased |= self.merges.remove(key) is not None
+            case Table.EXPOSURES:
+                self.exposures.remove(key)
             case Table.EDITS:
                 if edit := self.edits.pop(key, None):
                     cause = (edit.owner, edit.user_id, edit.event_id)

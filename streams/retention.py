@@ -8,9 +8,9 @@ from collections.abc import Awaitable, Callable, Collection, Iterable
 
 from tidemem.operators.erasure.expiry import expiry_jobs, horizon_of
 from tidemem.schemas.batching import batched
-from tidemem.schemas.messages import Handover
+from tidemem.schemas.messages import UserJob
 from tidemem.schemas.settings import DAY
-from tidemem.schemas.tables import AppliedEdit, Note
+from tidemem.schemas.tables import AppliedEdit, Exposure, Note
 from tidemem.streams.stage import Send, StageContext, Topic
 
 _OWNERS_AT_ONCE = 100  # new events queue behind these
@@ -50,10 +50,14 @@ async def sweep(
 
 
 def deletions(
-    user_ids: Iterable[str], written: Iterable[Note | AppliedEdit], horizon: float
+    user_ids: Iterable[str],
+    exposures: Iterable[Exposure],
+    written: Iterable[Note | AppliedEdit],
+    horizon: float,
 ) -> list[Send]:
     """Return the records that delete those users' expired events, and the expired of those rows."""
-    sends = [Send(Topic.INTERACTIONS_BY_USER, id_, Handover(id_)) for id_ in user_ids]
+    users = sorted({*user_ids, *(row.user_id for row in exposures if row.at < horizon)})
+    sends = [Send(Topic.INTERACTIONS_BY_USER, id_, UserJob(id_)) for id_ in users]
     return sends + [Send(Topic.MEMORY_JOBS, j.owner, j) for j in expiry_jobs(written, horizon)]
 
 

@@ -4,12 +4,12 @@ from tidemem.schemas.messages import (
     Envelope,
     Erasure,
     Examples,
-    Handover,
     MemoryJob,
     Query,
     Reflection,
     Rerank,
     Round,
+    UserJob,
     Utterance,
 )
 from tidemem.schemas.tables import Table
@@ -17,7 +17,7 @@ from tidemem.schemas.wire import Interaction, Item
 from tidemem.streams.stage import Lane, Stage, Topic
 from tidemem.streams.stages.catalogue import catalogue
 from tidemem.streams.stages.concepts import learn_concepts
-from tidemem.streams.stages.erase import erase
+from tidemem.streams.stages.erase import ERASED_TABLES, erase
 from tidemem.streams.stages.observe import observe
 from tidemem.streams.stages.reflect import (
     awaits_erasure,
@@ -45,9 +45,9 @@ TOPOLOGY = (
     # -> queries, examples, concept-rounds, drift, reflections; itself, with a guest's events
     Stage(
         Topic.INTERACTIONS_BY_USER,
-        Interaction | Handover,
+        Interaction | UserJob,
         observe,
-        (Table.EVENTS,),
+        (Table.EVENTS, Table.EXPOSURES),
         keyed_by="user",
     ),
     # -> queries, dead-letters
@@ -56,7 +56,7 @@ TOPOLOGY = (
     Stage(Topic.PREFERENCES, Envelope, validate_preferences),
     # -> memory-jobs, queries, dead-letters
     Stage(Topic.SAID, Utterance, understand, batch=16, slow=True),
-    # -> recommendations, reranks; said, to read an instruction
+    # -> recommendations, reranks; said, to read an instruction; interactions-by-user, for a split
     Stage(Topic.QUERIES, Query, serve, keyed_by="user", batch=64),
     # -> recommendations; queries, when stale
     Stage(Topic.RERANKS, Rerank, rerank, keyed_by="user", batch=32, slow=True),
@@ -90,7 +90,7 @@ TOPOLOGY = (
         Topic.ERASURES,
         Erasure,
         erase,
-        (Table.FORGOTTEN, Table.EVENTS, Table.NOTES, Table.EDITS, Table.MERGES),
+        (Table.FORGOTTEN, *ERASED_TABLES),
         slow=True,
         relieves=(Topic.INTERACTIONS, Topic.INTERACTIONS_BY_USER, Topic.MEMORY_JOBS),
     ),

@@ -12,9 +12,9 @@ from tidemem.operators.ranking.columns import NAMES
 from tidemem.replay.evaluation.options import Options
 from tidemem.replay.readers.dataset import open_dataset
 from tidemem.replay.run import replay
-from tidemem.schemas.messages import Envelope
+from tidemem.schemas.messages import Envelope, UserJob
 from tidemem.schemas.settings import Settings
-from tidemem.schemas.tables import ERASER, Table
+from tidemem.schemas.tables import ERASER, Exposure, Table
 from tidemem.state.view import View
 from tidemem.streams.embedded import EmbeddedRuntime
 from tidemem.streams.stage import StageContext, Topic
@@ -136,6 +136,11 @@ class Driver:
 
     def merge(self, guest, user, day):
         self.publish(Topic.PREFERENCES, login(guest, user, day))
+
+    def expose(self, user):
+        job = UserJob(user, exposure=Exposure(user, "home", "0", "trending", START, START))
+        self.runtime.send(Topic.INTERACTIONS_BY_USER, user, job)
+        self.runtime.drain()
 
     def forget(self, user, until=None):
         self.runtime.send(Topic.ERASURES, ERASER, erasure_of(user, self.view, until))

@@ -46,10 +46,10 @@ class ServedRuntime:
         self._server, self._sends, self._outputs = server, [], defaultdict(list)
         journal, change = server.node._journal, server.node._journal.change
 
-        def keeping_outputs(sends, *more):
+        def keeping_outputs(sends, *more, **named):
             for sent in sends:
                 self._outputs[sent.topic].append(sent.record)
-            change(sends, *more)
+            change(sends, *more, **named)
 
         journal.change = keeping_outputs
 

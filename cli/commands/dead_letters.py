@@ -1,8 +1,11 @@
 """List, retry or dismiss refused records."""
 
+import asyncio
 from argparse import Namespace
 from functools import partial
+from typing import Any
 
+import msgspec
 from rich.text import Text
 
 from tidemem.cli.display.terminal import counted, plain, show_result, warn
@@ -16,34 +19,69 @@ _PAYLOAD_CHARACTERS = 120
 def add_flags(add: Flags) -> None:
     add("ACTION", "what to do", nargs="?", choices=("list", "retry", "dismiss"), default="list")
     add("--all", "list those retried or dismissed too")
-    add.kafka()
+    add("--url URL", "of `tidemem serve`, in place of --kafka")
+    add.kafka("the broker")
     add.json()
 
 
 def run(arguments: Namespace) -> None:
+    if (arguments.kafka is None) == (arguments.url is None):
+        raise InputError("say whose letters with either --kafka HOST:PORT, or --url for `serve`")
+    if arguments.all and (arguments.url or arguments.action != "list"):
+        raise InputError("--all is for `dead-letters list` on Kafka, which alone keeps the rest")
+    found = _on_kafka(arguments) if arguments.url is None else asyncio.run(_on_server(arguments))
+    if arguments.action == "list":
+        lines: list[Text] = []
+        for letter in found:
+            place = f", partition {letter.partition}, offset {letter.offset}" * (letter.offset >= 0)
+            payload = shorten(letter.payload.decode(errors="backslashreplace"), _PAYLOAD_CHARACTERS)
+            lines.append(plain(f"{letter.topic}{place}: ") + plain(letter.error, "red"))
+            lines.append(plain(f"  {payload}", "dim"))
+        total = f"{counted(len(found), 'dead letter')}{'' if arguments.all else ' to retry'}."
+        show_result(arguments, {"dead_letters": found}, *lines, total)
+    elif arguments.action == "retry":
+        if found.incomplete:
+            skipped, shown_by = (
+                counted(found.incomplete, "letter"),
+                "" if arguments.url else " --all",
+            )
+            warn(
+                f"Passed over {skipped} without a whole input record; `list{shown_by}` shows them."
+            )
+        show_result(arguments, found, f"Sent {counted(found.sent, 'record')} again.")
+    else:
+        later = "" if arguments.url else " Each is deleted once it is seven days old."
+        show_result(
+            arguments, found, f"Dismissed {counted(found.dismissed, 'dead letter')}.{later}"
+        )
+
+
+def _on_kafka(arguments: Namespace) -> Any:
     from tidemem.cli.resources.cluster import with_cluster
     from tidemem.streams.kafka.dead_letters import dismiss_letters, list_letters, retry_letters
 
     if arguments.action == "list":
-        letters = with_cluster(arguments, partial(list_letters, retried_too=arguments.all))
-        lines: list[Text] = []
-        for letter in letters:
-            place = plain(f"{letter.topic}, partition {letter.partition}, offset {letter.offset}: ")
-            payload = shorten(letter.payload.decode(errors="backslashreplace"), _PAYLOAD_CHARACTERS)
-            lines += place + plain(letter.error, "red"), plain(f"  {payload}", "dim")
-        total = f"{counted(len(letters), 'dead letter')}{'' if arguments.all else ' to retry'}."
-        show_result(arguments, {"dead_letters": letters}, *lines, total)
-    elif arguments.all:
-        raise InputError("--all is for `dead-letters list`; a letter is dealt with only once")
-    elif arguments.action == "retry":
-        retried = with_cluster(arguments, retry_letters)
-        if retried.incomplete:
-            skipped = counted(retried.incomplete, "letter")
-            warn(f"Passed over {skipped} without a whole input record; `list --all` shows them.")
-        show_result(arguments, retried, f"Sent {counted(retried.sent, 'record')} again.")
-    else:
-        count = with_cluster(arguments, dismiss_letters)
-        done = (
-            f"Dismissed {counted(count, 'dead letter')}. Each is deleted once it is seven days old."
-        )
-        show_result(arguments, {"dismissed": count}, done)
+        return with_cluster(arguments, partial(list_letters, retried_too=arguments.all))
+    return with_cluster(
+        arguments, retry_letters if arguments.action == "retry" else dismiss_letters
+    )
+
+
+async def _on_server(arguments: Namespace) -> Any:
+    from tidemem.schemas.wire import DeadLetter
+    from tidemem.streams.dead_letters import Dismissed, Retried
+    from tidemem.streams.http.client import open_client
+    from tidemem.streams.http.node import Changes
+    from tidemem.streams.kafka.connection import load_config
+
+    async with open_client(arguments.url, load_config(arguments.config).http_token) as client:
+        if arguments.action == "retry":
+            return await client.call("POST", "/dead-letters/retry", None, Retried)
+        if arguments.action == "dismiss":
+            return await client.call("DELETE", "/dead-letters", None, Dismissed)
+        page = await client.call("GET", "/dead-letters", None, Changes)
+        letters = page.records
+        while page.next < page.end:
+            path = f"/dead-letters?after={page.next}&end={page.end}"
+            letters += (page := await client.call("GET", path, None, Changes)).records
+        return msgspec.convert(letters, list[DeadLetter])

@@ -11,10 +11,11 @@ from tidemem.cli.display.drift import drift_report
 from tidemem.cli.display.terminal import authorship, counted, day, new_table, plain, right, share
 from tidemem.inference.account import Usage
 from tidemem.replay.evaluation.metrics import HEADLINE, Scores
-from tidemem.replay.evaluation.results import Results, summed
+from tidemem.replay.evaluation.results import Results
 from tidemem.replay.papers.estimate import CostEstimate
 from tidemem.replay.papers.published import PublishedFigures, differences
 from tidemem.replay.report.paired import Comparison
+from tidemem.schemas.estimates import summed
 from tidemem.schemas.text import shorten
 
 BRACKETS = "Brackets: 95% intervals, bootstrapped over users."

@@ -14,7 +14,7 @@ from tidemem.cli.display.terminal import counted, moment, plain, share
 from tidemem.inference.account import Usage
 from tidemem.replay.evaluation.live.results import ShadowResults
 from tidemem.replay.evaluation.metrics import HEADLINE
-from tidemem.replay.evaluation.results import summed
+from tidemem.schemas.estimates import summed
 
 _OVERALL = "hr@10, all"
 

@@ -13,12 +13,13 @@ from tidemem.cli.display import results as display
 from tidemem.cli.display.terminal import command_line, progress_bar, show, show_result, warn
 from tidemem.cli.resources.cluster import with_cluster
 from tidemem.cli.resources.workers import private_deployment
-from tidemem.replay.evaluation.results import Results, summed
+from tidemem.replay.evaluation.results import Results
 from tidemem.replay.experiment import KEYWORDS, Experiment
 from tidemem.replay.papers.estimate import CostEstimate
 from tidemem.replay.papers.published import differences, published
 from tidemem.replay.run import Replay
 from tidemem.schemas.errors import InputError
+from tidemem.schemas.estimates import summed
 from tidemem.streams.kafka.cluster import Cluster
 
 

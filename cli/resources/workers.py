@@ -19,10 +19,10 @@ from tidemem.cli.resources.cluster import connection_of
 from tidemem.cli.resources.replay_terms import ReplayTerms
 from tidemem.inference.account import Account, Usage
 from tidemem.inference.cache import cache_folder
-from tidemem.replay.evaluation.results import summed
 from tidemem.replay.evaluation.systems import Spending
 from tidemem.replay.progress import Progress
 from tidemem.schemas.errors import InputError
+from tidemem.schemas.estimates import summed
 from tidemem.schemas.settings import DEFAULT_WORKERS, Settings
 from tidemem.streams.kafka.deployment import begin
 from tidemem.streams.kafka.manifest import require_manifest, write_manifest

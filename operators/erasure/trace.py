@@ -25,6 +25,7 @@ class Trace:
     events: list[Key]  # in time order
     edits: list[AppliedEdit]
     merges: list[Merge]  # both copies, of those from the user and into them
+    exposures: list[Key]
 
     @property
     def spread(self) -> bool:
@@ -37,6 +38,7 @@ def trace(marker: Forgotten, view: View, likely: Iterable[str] = ()) -> Trace | 
         likely,
         (id_ for merge in view.merges.rows() for id_ in (merge.guest_id, merge.user_id)),
         view.events.user_ids(),
+        (exposure.user_id for exposure in view.exposures.rows()),
         map(owner_id, filter(is_user, view.memory.owners())),
         (user_id for edit in view.edits.values() for user_id in users_of(edit)),
     )
@@ -52,6 +54,7 @@ def trace(marker: Forgotten, view: View, likely: Iterable[str] = ()) -> Trace | 
             for m in view.merges.rows()
             if user_id in (m.guest_id, m.user_id) and m.until <= marker.until
         ],
+        [row.key for row in view.exposures.of(user_id) if row.known <= marker.until],
     )
 
 

@@ -106,10 +106,8 @@ def _settle(note: Note, notes: dict[str, Note]) -> None:
 
 
 def _blank(statement: Statement, owner: str, version: int) -> Note:
-    at = statement.timestamp
-    return Note(
-        "", owner, NoteKind.STATED, version, WRITER, "", (), (), "", b"", 1, 1, at, at, (), ()
-    )
+    times = dict.fromkeys(("created_at", "updated_at"), statement.timestamp)
+    return Note.blank("", owner, NoteKind.STATED, WRITER, version=version, events=1, **times)
 
 
 def _notes_of(statement: Statement, blank: Note) -> Iterator[Note]:

@@ -1,7 +1,6 @@
 """What a replay reports."""
 
-from collections.abc import Collection
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import Struct, field
 
@@ -9,8 +8,6 @@ from tidemem.inference.account import Usage
 from tidemem.replay.drift.results import DriftResults
 from tidemem.replay.readers.dataset import Summary
 from tidemem.schemas.methods import Scoring
-
-_Counts = TypeVar("_Counts", bound=Struct)
 
 
 class LmUsage(Struct, frozen=True):
@@ -78,8 +75,3 @@ class Results(Struct, frozen=True):
     judged: dict[str, dict[str, object]] = field(default_factory=dict)
     slices: dict[str, list[Slice]] = field(default_factory=dict)  # by drift, activity, item_age
     drift: DriftResults | None = None
-
-
-def summed(parts: Collection[Struct], type_: type[_Counts]) -> _Counts:
-    """Return a record whose every field is the sum of the parts' field of that name."""
-    return type_(*(sum(getattr(part, name) for part in parts) for name in type_.__struct_fields__))

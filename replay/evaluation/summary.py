@@ -9,9 +9,10 @@ from tidemem.replay.evaluation.harness import Harness
 from tidemem.replay.evaluation.metrics import summarize
 from tidemem.replay.evaluation.options import Options
 from tidemem.replay.evaluation.protocols import Schedule
-from tidemem.replay.evaluation.results import LmUsage, MemorySummary, Results, Unscored, summed
+from tidemem.replay.evaluation.results import LmUsage, MemorySummary, Results, Unscored
 from tidemem.replay.evaluation.slices import slices
 from tidemem.replay.readers.dataset import Summary, plain_seconds
+from tidemem.schemas.estimates import summed
 from tidemem.schemas.settings import Settings
 from tidemem.state.shared.catalogue import Catalogue
 from tidemem.state.view import View

@@ -24,7 +24,7 @@ from tidemem.schemas.tables import (
     Table,
     user_owner,
 )
-from tidemem.schemas.upgrades import LINEAGE_TABLE, stored_note
+from tidemem.schemas.upgrades import LATER_TABLES, LINEAGE_TABLE, stored_note
 from tidemem.schemas.wire import Item
 from tidemem.state.snapshots.derived import derived_frames, restore_derived
 from tidemem.state.snapshots.frames import Frames, write_frames
@@ -34,7 +34,7 @@ from tidemem.state.vectors import pack, unpack
 from tidemem.state.view import View
 
 DERIVED = "derived.msgpack"
-LINEAGE = f"{LINEAGE_TABLE}.parquet"  # formats 3 and 4 have it, and no concepts or merges
+LINEAGE = f"{LINEAGE_TABLE}.parquet"  # formats 3 and 4 have it
 
 _BATCH = 4096
 
@@ -101,7 +101,7 @@ def snapshot_rows(
     folder: Path, table: Table, where: tuple[str, str] | None = None
 ) -> Iterator[Row]:
     """Yield a table's rows. `where` is a column, and the value that a row must have in it."""
-    if table in (Table.CONCEPTS, Table.MERGES) and (folder / LINEAGE).exists():  # before format 5
+    if table in LATER_TABLES and (folder / LINEAGE).exists():
         return
     with _as_input_error(path := _file(folder, table)), path.open("rb") as file:
         for batch in _batches(pq.ParquetFile(file), where):

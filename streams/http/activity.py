@@ -5,18 +5,18 @@ a hit if any of them held the item. With no such list, it is not scored.
 """
 
 import time
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
 from tidemem.operators.feedback import low_rating_in, meaning
-from tidemem.schemas.feedback import Effect, FeedbackSettings
+from tidemem.operators.splits import latest_time
+from tidemem.schemas.feedback import FeedbackSettings
 from tidemem.schemas.messages import Query
 from tidemem.schemas.requests import Recommendation
 from tidemem.schemas.tables import Event, Forgotten, Write, user_hash
 from tidemem.state.view import View
-from tidemem.streams.http.arms import ArmCounter
 
 TICK_SECONDS = 5
 
@@ -39,7 +39,7 @@ class Activity:
     """Counts events, lists and hits. Update it only with the view locked."""
 
     def __init__(self, view: View, feedback: FeedbackSettings) -> None:
-        self.total, self.arms = Tick(int(time.time())), ArmCounter()
+        self.total = Tick(int(time.time()))
         self._view, self._feedback = view, feedback
         self._ticks = deque[Tick](maxlen=_TICKS)
         self._recent = deque[str](maxlen=_RECENT_USERS)
@@ -55,19 +55,16 @@ class Activity:
         return list(dict.fromkeys(reversed(list(self._recent))))
 
     def served(self, answers: Sequence[Recommendation], queries: Iterable[Query] = ()) -> None:
-        unobserved: dict[str, float] = {}
-        for event in (event for query in queries for event in query.unobserved):
-            unobserved[event.user_id] = max(event.timestamp, unobserved.get(event.user_id, 0))
+        unobserved = defaultdict[str, list[Event]](list)
+        for query in queries:
+            unobserved[query.user_id] += query.unobserved
         answers = [answer for answer in answers if not answer.forgotten]
         for tick in (self._tick(), self.total):
             tick.lists += len(answers)
         for answer in answers:
             if not (user_id := answer.user_id):
                 continue
-            times = self._view.users.history(user_id)["time"]
-            known = max(times[-1] if len(times) else -1.0, unobserved.get(user_id, -1.0))
-            if answer.arm:
-                self.arms.served(user_id, answer.arm, known)
+            known = latest_time(user_id, unobserved[user_id], self._view)
             held = self._lists.pop(user_id, [])[1 - _LISTS_PER_USER :]
             items = tuple(item.item_id for item in answer.items[:_ITEMS_PER_LIST])
             self._lists[user_id] = [*held, (known, items)]
@@ -83,10 +80,9 @@ class Activity:
         """Pass writes on to the view, and score the new events among them."""
         for write in writes:
             if isinstance(write.row, Event) and write.row.merged_at is None:
-                if (earlier := self._view.events.get(write.key)) is None:
+                if write.key not in self._view.events:
                     self.count_events([write.row.user_id] * counts)
                     self._score(write.row)
-                self._credit(write.row, earlier)
             elif isinstance(write.row, Forgotten):
                 self._forget(write.row.user_hash)
             yield write
@@ -100,23 +96,8 @@ class Activity:
                 tick.scored += 1
                 tick.hits += any(event.item_id in items for items in shown)
 
-    def _credit(self, event: Event, earlier: Event | None) -> None:
-        """Count an event for its user's arms. A correction adds only its change in value."""
-        revenue = self._revenue(event) - (self._revenue(earlier) if earlier else 0.0)
-        arm = event.list_id.partition(".")[2] if event.list_id and self._is_for(event) else None
-        if revenue or arm:
-            self.arms.acted(event.user_id, event.timestamp, revenue, arm)
-
-    def _revenue(self, event: Event) -> float:
-        """Return what was paid or refunded. The value of a view or a cart is neither."""
-        if not event.value:
-            return 0.0
-        effect = self._feedback.meaning_of(event.kind or "").effect
-        return {Effect.CHOICE: event.value, Effect.TAKES_BACK: -abs(event.value)}.get(effect, 0.0)
-
     def _forget(self, hashed: str) -> None:
         self._recent.clear()
-        self.arms.forget(hashed)
         for user_id in [user_id for user_id in self._lists if user_hash(user_id) == hashed]:
             del self._lists[user_id]
 

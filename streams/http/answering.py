@@ -1,6 +1,8 @@
 """Answering queries from HTTP. Those that arrive together are ranked together."""
 
 import asyncio
+import logging
+from collections import deque
 from collections.abc import Sequence
 from functools import partial
 
@@ -10,9 +12,9 @@ from tidemem.operators.explain.explanation import Explanation, explain
 from tidemem.schemas.messages import Query
 from tidemem.schemas.requests import Recommendation
 from tidemem.schemas.tables import user_owner
-from tidemem.streams.http.node import Node, ReadRequest, ReadResult
+from tidemem.streams.http.node import Node, ReadRequest, ReadResult, UnavailableError
 from tidemem.streams.stage import Send, Topic
-from tidemem.streams.stages.serve import answers
+from tidemem.streams.stages.serve import answers, exposing
 from tidemem.streams.stages.understand import reads_with_a_model
 from tidemem.streams.topology import STAGE_OF
 
@@ -21,11 +23,15 @@ _WAITING_FOR_MODELS = 8  # each holds one of the view's threads
 
 _Listed = tuple[Recommendation, bool]  # and whether the view was known to be up to date
 
+log = logging.getLogger(__name__)
+
 
 class RequestBatcher:
     def __init__(self, node: Node) -> None:
         self._node = node
         self._waiting: list[tuple[Query, asyncio.Future[_Listed]]] = []
+        self._unstored = deque[Send]()  # exposures; the view's threads add them
+        self._storing: asyncio.Task[None] | None = None
         self._task: asyncio.Task[None] | None = None
         self._encoder_slots = asyncio.Semaphore(_WAITING_FOR_MODELS)
         self._lm_slots = asyncio.Semaphore(_WAITING_FOR_MODELS)
@@ -37,7 +43,17 @@ class RequestBatcher:
             found = await self._node.read(partial(self._explained, query), [query.user_id])
         else:
             found = await (self._online if question.wants == "online" else self._by_method)(query)
+        if self._unstored and (self._storing is None or self._storing.done()):
+            self._storing = asyncio.create_task(self._store_exposures())
         return ReadResult(None if found[0] is None else msgspec.json.encode(found[0]), found[1])
+
+    async def _store_exposures(self) -> None:
+        """Store them in the background, so that no list waits for the disk or the broker."""
+        while sends := [self._unstored.popleft() for _ in range(len(self._unstored))]:
+            try:
+                await self._node.accept(sends)
+            except UnavailableError as error:
+                log.warning("%d users join a split only at their next list: %s", len(sends), error)
 
     async def _online(self, query: Query) -> _Listed:
         """Return a list by the online ranker, with no language model."""
@@ -86,12 +102,15 @@ class RequestBatcher:
     def _ranked(self, queries: Sequence[Query]) -> list[Recommendation]:
         found = answers(queries, self._node.context)
         self._node.metrics.activity.served(found)
+        for query, answer in zip(queries, found, strict=True):
+            self._unstored.extend(exposing(query, answer, self._node.context))
         return found
 
     def _through_stages(self, query: Query) -> Recommendation:
         sent = Send(Topic.QUERIES, query.user_id, query)
         while sent.topic != Topic.RECOMMENDATIONS:
-            (sent,) = STAGE_OF[sent.topic].run([sent.record], self._node.context).sends
+            *exposures, sent = STAGE_OF[sent.topic].run([sent.record], self._node.context).sends
+            self._unstored.extend(exposures)
         found: Recommendation = sent.record
         self._node.metrics.activity.served([found])
         return found

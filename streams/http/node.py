@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from tidemem.schemas.messages import Query
 from tidemem.schemas.tables import Forgotten
-from tidemem.streams.http.arms import Tallies
+from tidemem.state.owned.exposures import Tallies
+from tidemem.streams.dead_letters import Dismissed, Retried
 from tidemem.streams.http.metrics import Metrics
 from tidemem.streams.lag import Lag
 from tidemem.streams.stage import Send, StageContext, Topic
@@ -81,7 +82,11 @@ class Changes(Struct, frozen=True):
 
 
 @runtime_checkable
-class KeepsChanges(Protocol):
+class KeepsRecords(Protocol):
     """A node that lists its stored records, as `serve` does, which has no topics to read."""
 
     async def changes(self, topic: Topic, after: int, until: int | None) -> Changes: ...
+
+    async def retry_letters(self) -> Retried: ...
+
+    async def dismiss_letters(self) -> Dismissed: ...

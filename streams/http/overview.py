@@ -68,8 +68,8 @@ async def overview(node: Node) -> Overview:
 
 
 async def _splits(node: Node) -> Splits | None:
-    splits = node.context.settings.lists.splits
-    return compare_arms(splits, await node.tallies()) if splits else None
+    lists = node.context.settings.lists
+    return compare_arms(lists, await node.tallies()) if lists.splits else None
 
 
 def _problems(node: Node, lag: Mapping[Topic, Lag] | None) -> Iterator[str]:

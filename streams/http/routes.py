@@ -19,11 +19,12 @@ from tidemem.schemas.requests import DEFAULT_K, Recommendation
 from tidemem.schemas.scenarios import Base
 from tidemem.schemas.tables import Removed
 from tidemem.schemas.wire import Understood
+from tidemem.streams.dead_letters import Dismissed, Retried
 from tidemem.streams.http.finding import FoundItem, find_items
 from tidemem.streams.http.inputs import records_of_body, understood_of
 from tidemem.streams.http.node import (
     Changes,
-    KeepsChanges,
+    KeepsRecords,
     Node,
     ReadRequest,
     ReadResult,
@@ -208,13 +209,26 @@ class Handlers:
 
     @_route("GET /changes/interactions", Changes, "after", "end")
     @_route("GET /changes/items", Changes, "after", "end")
+    @_route("GET /dead-letters", Changes, "after", "end")
     async def changes(self, request: web.Request, fields: _Fields) -> web.Response:
-        """Return the stored records, for an experiment to follow. Only serve has this."""
-        topic = Topic(request.url.name)
-        if not isinstance(self._node, KeepsChanges):
+        """Return the stored records, a page at a time. Only serve has this."""
+        topic, after, end = Topic(request.url.name), fields.get("after", 0), fields.get("end")
+        return json_response(await self._keeper(topic).changes(topic, after, end))
+
+    @_route("POST /dead-letters/retry", Retried)
+    async def retry(self, request: web.Request, fields: _Fields) -> web.Response:
+        """Send each dead letter's record again. Only serve has this."""
+        return json_response(await self._keeper(Topic.DEAD_LETTERS).retry_letters())
+
+    @_route("DELETE /dead-letters", Dismissed)
+    async def dismiss(self, request: web.Request, fields: _Fields) -> web.Response:
+        """Delete the dead letters. Only serve has this."""
+        return json_response(await self._keeper(Topic.DEAD_LETTERS).dismiss_letters())
+
+    def _keeper(self, topic: Topic) -> KeepsRecords:
+        if not isinstance(self._node, KeepsRecords):
             raise web.HTTPNotFound(reason=f"a worker keeps no changes; read the {topic} topic")
-        after, end = fields.get("after", 0), fields.get("end")
-        return json_response(await self._node.changes(topic, after, end))
+        return self._node
 
     async def _knows(self, item_id: str) -> bool:
         numbers = self._node.context.view.catalogue.numbers

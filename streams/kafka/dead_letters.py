@@ -3,21 +3,16 @@
 from collections.abc import AsyncIterator, Mapping
 
 from aiokafka import TopicPartition
-from msgspec import Struct
 
 from tidemem.schemas.messages import Envelope
 from tidemem.schemas.wire import DeadLetter
+from tidemem.streams.dead_letters import Dismissed, Retried
 from tidemem.streams.kafka.cluster import Cluster
 from tidemem.streams.kafka.codec import decode_public
 from tidemem.streams.kafka.sender import open_sender
 from tidemem.streams.stage import INPUTS, Send, Topic
 
 RETRIES = "dead-letter-retries"  # a consumer group, whose offsets say what has been dealt with
-
-
-class Retried(Struct, frozen=True):
-    sent: int
-    incomplete: int  # cut short or from no input topic, so there is nothing to send
 
 
 async def waiting_letters(cluster: Cluster) -> dict[TopicPartition, range]:
@@ -56,13 +51,13 @@ async def retry_letters(cluster: Cluster) -> Retried:
     return Retried(sent, incomplete)
 
 
-async def dismiss_letters(cluster: Cluster) -> int:
-    """Let the waiting letters expire, and return how many there were."""
+async def dismiss_letters(cluster: Cluster) -> Dismissed:
+    """Let the waiting letters expire."""
     cluster.require(Topic.DEAD_LETTERS)
     spans = await waiting_letters(cluster)
     count = sum([1 async for _ in _letters(cluster, spans)])
     await cluster.skip(spans, RETRIES)
-    return count
+    return Dismissed(count)
 
 
 async def _letters(

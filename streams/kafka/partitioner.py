@@ -1,7 +1,7 @@
 """The partition of a row or an internal record. All of one user's are in the same partition."""
 
 from tidemem.schemas.hashing import stable_hash
-from tidemem.schemas.tables import ERASER, Key, Table, is_user, owner_id
+from tidemem.schemas.tables import BY_USER_ID, ERASER, Key, Table, is_user, owner_id
 from tidemem.streams.stage import Topic
 from tidemem.streams.topology import TOPOLOGY
 
@@ -28,7 +28,7 @@ def partition_of_record(topic: str, key: str, partitions: int) -> int:
 
 
 def user_of_row(table: Table, key: Key) -> str | None:
-    return key[0] if table == Table.EVENTS else user_of_record(table, key[0])
+    return key[0] if table in BY_USER_ID else user_of_record(table, key[0])
 
 
 def user_of_record(topic: str, key: str) -> str | None:

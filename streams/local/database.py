@@ -6,6 +6,7 @@ A row gets a new, higher id whenever it is written, so each table reads as a com
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +17,8 @@ from tidemem.operators.pruning.absorb import absorb
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import ROW_TYPES, Key, Row, Table, Write
-from tidemem.schemas.upgrades import LINEAGE_TABLE, stored_note
+from tidemem.schemas.upgrades import LATER_TABLES, LINEAGE_TABLE, stored_note
+from tidemem.schemas.wire import DeadLetter
 from tidemem.state.snapshots.derived import derived_frames, restore_derived
 from tidemem.state.snapshots.interning import Interner
 from tidemem.state.view import View
@@ -116,8 +118,7 @@ class Database:
         for statement in (
             f"DROP TABLE {LINEAGE_TABLE}",
             f"DELETE FROM {Table.NOTES}",
-            _TABLE.format(Table.CONCEPTS),
-            _TABLE.format(Table.MERGES),
+            *map(_TABLE.format, LATER_TABLES),
             "DELETE FROM facts WHERE name = 'derived_at'",
             f"PRAGMA user_version = {FORMAT_VERSION}",
         ):
@@ -153,12 +154,22 @@ class Database:
             self._sql.execute("DELETE FROM facts WHERE name = 'derived_at'")
 
     def queued(self) -> list[Queued]:
-        found = []
+        """Return the records that wait for a stage."""
         with as_input_error(self._path):
-            for id_, name, key, packed, at in self._sql.execute("SELECT * FROM queue ORDER BY id"):
-                record: Any = msgspec.msgpack.decode(packed, type=STAGE_OF[Topic(name)].record)
-                found.append(Queued(id_, Topic(name), key, record, at))
-        return found
+            query = "SELECT * FROM queue WHERE topic != ? ORDER BY id"
+            return list(starmap(_queued, self._sql.execute(query, [Topic.DEAD_LETTERS])))
+
+    def dead_letters(self, after: int, until: int, most: int) -> list[Queued]:
+        """Return the refused records, which stay in the queue until they are dealt with."""
+        query = "SELECT * FROM queue WHERE topic = ? AND id > ? AND id <= ? ORDER BY id LIMIT ?"
+        values = (Topic.DEAD_LETTERS, after, until, most)
+        with as_input_error(self._path):
+            return list(starmap(_queued, self._sql.execute(query, values)))
+
+    def last_queued(self) -> int:
+        with as_input_error(self._path):
+            ((last,),) = self._sql.execute("SELECT coalesce(max(id), 0) FROM queue")
+        return int(last)
 
     def end(self, table: Table) -> int:
         """Return the highest id that the table has given out, which no deletion lowers."""
@@ -247,6 +258,11 @@ class Database:
     def _put(self, table: Table, rows: Iterable[Row]) -> None:
         packed = ((_encode(row.key), _encode(row)) for row in rows)
         self._sql.executemany(f"REPLACE INTO {table} (key, row) VALUES (?, ?)", packed)
+
+
+def _queued(id_: int, name: str, key: str | bytes | None, packed: bytes, sent_at: float) -> Queued:
+    type_ = DeadLetter if name == Topic.DEAD_LETTERS else STAGE_OF[Topic(name)].record
+    return Queued(id_, Topic(name), key, msgspec.msgpack.decode(packed, type=type_), sent_at)
 
 
 def _fill(view: View, tables: Iterable[Iterable[tuple[int, Row]]]) -> None:

@@ -35,10 +35,9 @@ class Journal:
         self._taken = {topic: dict[int, Queued]() for topic in STAGE_OF}
         self._unstored: tuple[list[int], list[Queued], list[Write]] = ([], [], [])
         self._failure: BaseException | None = None
-        self.last_id = 0
+        self.last_id = database.last_queued()
         for queued in database.queued():
             self._queues[queued.topic].append(queued)
-            self.last_id = queued.id
 
     def waiting(self, topic: Topic) -> int:
         with self._lock:
@@ -80,13 +79,16 @@ class Journal:
         with self._lock:
             finished, queued, written = self._unstored
             for record in done:
-                if self._taken[record.topic].pop(record.id, None):  # or it has been dropped
+                if record.topic == Topic.DEAD_LETTERS or self._taken[record.topic].pop(
+                    record.id, None
+                ):  # only the disk has those
                     finished.append(record.id)
             for sent in sends:
-                if sent.topic in self._queues:
+                if sent.topic in self._queues or sent.topic == Topic.DEAD_LETTERS:
                     self.last_id += 1
-                    queued.append(record := Queued(self.last_id, *sent, now))
-                    self._queues[sent.topic].append(record)
+                    queued.append(Queued(self.last_id, *sent, now))
+                if sent.topic in self._queues:
+                    self._queues[sent.topic].append(queued[-1])
             written += writes
 
     def flush(self) -> Future[None]:

@@ -6,6 +6,8 @@ import logging
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from copy import deepcopy
+from functools import partial
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -16,14 +18,16 @@ from tidemem.schemas.messages import Reflection
 from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import ERASER, CatalogueItem, Event, Forgotten, Table, user_hash
 from tidemem.schemas.wire import Interaction, Item
+from tidemem.state.owned.exposures import Tallies
 from tidemem.state.view import View
 from tidemem.streams.cleanup import CACHES, TABLES, CleanupFailures
+from tidemem.streams.dead_letters import Dismissed, Retried
 from tidemem.streams.http.answering import RequestBatcher
-from tidemem.streams.http.arms import Tallies
 from tidemem.streams.http.metrics import Metrics
 from tidemem.streams.http.node import Changes, ReadRequest, ReadResult, UnavailableError
 from tidemem.streams.lag import BEFORE_AN_ERASURE, FEEDS_NOTES, Lag
 from tidemem.streams.local.database import Database
+from tidemem.streams.local.dead_letters import DeadLetters
 from tidemem.streams.local.journal import Journal
 from tidemem.streams.local.stages import Stages
 from tidemem.streams.placing import place_items
@@ -60,6 +64,7 @@ class LocalNode:
         self.metrics = Metrics(view, settings, tools.account, tools.lms)
         self.context = tools.context(self._lock, settings, self.metrics)
         self._stages = Stages(self.context, self._lock, journal, self.metrics)
+        self._letters = DeadLetters(journal, self._stages)
         self._answering = RequestBatcher(self)
         self._scrubbed = -1  # the generation
         self._has_scrubbed, self._cleanup = asyncio.Condition(), CleanupFailures()
@@ -112,7 +117,7 @@ class LocalNode:
         return await asyncio.to_thread(heapq.nsmallest, count, found)
 
     async def tallies(self) -> list[Tallies | None]:
-        return [self.metrics.activity.arms.tallies()]
+        return [await self._lock.run(partial(deepcopy, self.context.view.exposures.tallies))]
 
     async def accept(self, sends: Sequence[Send]) -> None:
         topics = {*FEEDS_NOTES, Topic.EXAMPLES}
@@ -142,6 +147,8 @@ class LocalNode:
         return view.forgotten.rows[erasure.user_hash,], was_done
 
     async def changes(self, topic: Topic, after: int, until: int | None) -> Changes:
+        if topic == Topic.DEAD_LETTERS:
+            return await self._letters.page(after, until)
         table = Table.EVENTS if topic == Topic.INTERACTIONS else Table.ITEMS
 
         def read(database: Database) -> Changes:
@@ -152,12 +159,19 @@ class LocalNode:
 
         return await self._on_database(read)
 
+    async def retry_letters(self) -> Retried:
+        return await self._letters.retry()
+
+    async def dismiss_letters(self) -> Dismissed:
+        return await self._letters.dismiss()
+
     async def _expired(self, partition: int, horizon: float) -> list[Send]:
         view, run = self.context.view, self._lock.run
         users = await run(lambda: view.users.with_steps_before(horizon))
         notes = await run(lambda: list(view.memory.notes.values()))
         edits = await run(lambda: list(view.edits.values()))
-        return await asyncio.to_thread(deletions, users, [*notes, *edits], horizon)
+        exposures = await run(lambda: list(view.exposures.rows()))
+        return await asyncio.to_thread(deletions, users, exposures, [*notes, *edits], horizon)
 
     async def _delete(self, sends: list[Send]) -> None:
         await self._stages.send(sends)
@@ -188,6 +202,7 @@ class LocalNode:
                 # A reply that is still on its way would be cached after the rest had gone.
                 await lock.until_no_model_is_awaited(since_before=generation)
             await lock.run(lambda: self._journal.drop(Topic.REFLECTIONS, self._is_forgotten))
+            await self._letters.dismiss(only=view.forgotten)
         gone = {marker.user_hash for marker in list(view.forgotten.rows.values())}
         if generation != self._scrubbed or CACHES in self._cleanup.failures:
             with self._cleanup.clearing(CACHES):

@@ -50,9 +50,9 @@ class Stages:
         self._is_stopped = True
         await self._lock.run(lambda: None)
 
-    async def send(self, sends: Sequence[Send]) -> None:
-        """Queue the records, and return once they are on the disk."""
-        self._journal.change(sends)
+    async def send(self, sends: Sequence[Send], replacing: Sequence[Queued] = ()) -> None:
+        """Queue the records, in the place of any dead letters, and return once that is stored."""
+        self._journal.change(sends, done=replacing)
         flushed = self._journal.flush()
         self._moved.notify()
         await asyncio.wrap_future(flushed)

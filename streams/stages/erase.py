@@ -5,7 +5,7 @@
 2. Count what will go.
 3. Begin an erasure of each guest who was merged into the user.
 4. Drop the stored notes, and cut the links.
-5. Delete the events, edits and merges. They led to the rest, so they go last.
+5. Delete the events, edits, merges and exposures. They led to the rest, so they go last.
 6. Mark it done, tell subscribers, and have the concepts learned anew.
 
 Each step is worked out from the tables alone, so one that was cut short is simply taken again.
@@ -23,6 +23,7 @@ from tidemem.schemas.tables import ERASER, RANKER, Forgotten, Origin, Table, use
 from tidemem.state.view import View
 from tidemem.streams.stage import Effects, StageContext, Topic
 
+ERASED_TABLES = (Table.EVENTS, Table.NOTES, Table.EDITS, Table.MERGES, Table.EXPOSURES)
 _NOTICE = "forgotten"  # its trigger
 _DELETIONS_PER_OWNER = 2000  # in one step, so that they fit in a Kafka batch
 
@@ -35,6 +36,7 @@ def erasure_of(user_id: str, view: View, until: float | None) -> Erasure | None:
     if len(steps := view.users.history(user_id)):
         times += [view.shared.stream_time, float(steps["time"][-1])]
     times += [merge.until for merge in view.merges.of(user_id)]
+    times += [exposure.at for exposure in view.exposures.of(user_id)]
     notes = view.memory.stored(user_owner(user_id))
     times += [note.updated_at for note in notes if note.origin == Origin.STATED]
     return Erasure(user_hash(user_id), max(times), user_id) if times else None
@@ -72,7 +74,7 @@ def _begun(hashed: str, until: float, earlier: Forgotten | None) -> Forgotten:
 
 
 def _step(marker: Forgotten, ids: Sequence[str], context: StageContext, effects: Effects) -> None:
-    found = trace(marker, context.view, ids) or Trace("", [], [], [])
+    found = trace(marker, context.view, ids) or Trace("", [], [], [], [])
     notes, forgotten = scrub(found, context.view.memory), context.view.forgotten
     in_order = sorted(found.merges, key=lambda merge: merge.until)
     guests = {m.guest_id: m.until for m in in_order if not forgotten.covers(m.guest_id, m.until)}
@@ -87,7 +89,7 @@ def _step(marker: Forgotten, ids: Sequence[str], context: StageContext, effects:
             effects.put(Table.NOTES, note)
         for note in notes.dropped:
             effects.delete(Table.NOTES, note.key)
-    elif found.events or found.edits or found.merges:
+    elif found.events or found.edits or found.merges or found.exposures:
         _delete_sources(found, effects)
     else:
         effects.put(Table.FORGOTTEN, replace(marker, done=True, changes=marker.changes + 1))
@@ -100,6 +102,7 @@ def _delete_sources(found: Trace, effects: Effects) -> None:
         (Table.EDITS, [edit.key for edit in reversed(found.edits)]),
         (Table.EVENTS, found.events[::-1]),  # each is retracted from the history before it
         (Table.MERGES, [merge.key for merge in found.merges]),
+        (Table.EXPOSURES, found.exposures),
     ):
         for key in keys:
             deletions[key[0]] += 1

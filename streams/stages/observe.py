@@ -9,11 +9,12 @@ from tidemem.operators.lm.quota import surprise
 from tidemem.operators.merging import merged_event
 from tidemem.operators.notes.drift import drifts
 from tidemem.operators.ranking.examples import examples_of
+from tidemem.operators.splits import measured
 from tidemem.schemas.batching import batched
 from tidemem.schemas.feedback import Effect
-from tidemem.schemas.messages import Examples, Handover, Query, Reflection
+from tidemem.schemas.messages import Examples, Query, Reflection, UserJob
 from tidemem.schemas.requests import DEFAULT_K
-from tidemem.schemas.tables import RANKER, Event, Key, Table
+from tidemem.schemas.tables import RANKER, Event, Exposure, Key, Table
 from tidemem.schemas.text import abridged
 from tidemem.schemas.wire import Interaction
 from tidemem.streams.input_warnings import EXPIRED_EVENT, OLDER_EVENT
@@ -26,15 +27,17 @@ _MOVED_AT_ONCE = 500  # stored events, so that no batch holds the view for long
 _Arrivals = dict[Key, tuple[Event, str | None]]  # with their reviews
 
 
-def observe(batch: Sequence[Interaction | Handover], context: StageContext) -> Effects:
+def observe(batch: Sequence[Interaction | UserJob], context: StageContext) -> Effects:
     """Store the new events, and send their examples, queries, drift alarms and reflections."""
     view, settings, effects = context.view, context.settings, Effects()
     low = low_rating_in(view.shared, settings.feedback)
     visits: dict[str, list[Event]] = {}  # by user, in event order
     choices = []
     new = _new_events(batch, context)
-    guests = {sent.user_id for sent in batch if isinstance(sent, Handover) and not sent.event}
-    _hand_over(new, guests, context, effects)
+    jobs = [sent for sent in batch if isinstance(sent, UserJob) and not sent.event]
+    swept = {job.user_id for job in jobs if not job.exposure}
+    _hand_over(new, swept, context, effects)
+    _measure_splits([job.exposure for job in jobs if job.exposure], new, swept, context, effects)
     for event, text in sorted(new.values(), key=lambda pair: (pair[0].timestamp, pair[0].event_id)):
         means = meaning(event.kind, event.rating, low, settings.feedback)
         visits.setdefault(event.user_id, []).append(event)
@@ -61,13 +64,13 @@ def observe(batch: Sequence[Interaction | Handover], context: StageContext) -> E
     return effects
 
 
-def _new_events(batch: Sequence[Interaction | Handover], context: StageContext) -> _Arrivals:
+def _new_events(batch: Sequence[Interaction | UserJob], context: StageContext) -> _Arrivals:
     """Return the events that are not duplicates, older versions, expired or forgotten."""
     view, horizon = context.view, horizon_of(context.view, context.settings)
     new: _Arrivals = {}
     for seen in batch:
         event, text = (
-            (seen.event, None) if isinstance(seen, Handover) else (Event.of(seen), seen.text)
+            (seen.event, None) if isinstance(seen, UserJob) else (Event.of(seen), seen.text)
         )
         if event is None or view.forgotten.covers(event.user_id, event.timestamp):
             continue
@@ -81,6 +84,18 @@ def _new_events(batch: Sequence[Interaction | Handover], context: StageContext) 
     return new
 
 
+def _measure_splits(
+    sent: list[Exposure], new: _Arrivals, swept: set[str], context: StageContext, effects: Effects
+) -> None:
+    """Store the new exposures, credit them with the new events, and delete those that expired."""
+    view, settings = context.view, context.settings
+    for row in (row for user_id in sorted(swept) for row in view.exposures.of(user_id)):
+        if row.at < horizon_of(view, settings):
+            effects.delete(Table.EXPOSURES, row.key)
+    for row in measured(sent, (event for event, _ in new.values()), view, settings):
+        effects.put(Table.EXPOSURES, row)
+
+
 def _hand_over(new: _Arrivals, guests: set[str], context: StageContext, effects: Effects) -> None:
     """Move merged guests' events to their accounts, from `new` and from the guests' histories.
 
@@ -90,8 +105,8 @@ def _hand_over(new: _Arrivals, guests: set[str], context: StageContext, effects:
 
     def has_sent(event: Event) -> bool:
         if merge := view.merges.taking(event.user_id, event.timestamp, event.merged_at):
-            handover = Handover(merge.user_id, merged_event(event, merge))
-            effects.send(Topic.INTERACTIONS_BY_USER, merge.user_id, handover)
+            job = UserJob(merge.user_id, merged_event(event, merge))
+            effects.send(Topic.INTERACTIONS_BY_USER, merge.user_id, job)
             if event.key in view.events:
                 effects.delete(Table.EVENTS, event.key)
         return merge is not None
@@ -100,7 +115,7 @@ def _hand_over(new: _Arrivals, guests: set[str], context: StageContext, effects:
         # The latest first, as each is retracted from the history before it.
         for event in reversed(view.events.history_of(guest_id)):
             if len(effects.writes) >= _MOVED_AT_ONCE:
-                effects.send(Topic.INTERACTIONS_BY_USER, guest_id, Handover(guest_id))
+                effects.send(Topic.INTERACTIONS_BY_USER, guest_id, UserJob(guest_id))
                 break
             if event.key in new or view.forgotten.covers(guest_id, event.timestamp):
                 continue

@@ -16,7 +16,7 @@ from tidemem.operators.notes.stated import (
     apply_statement,
     restated,
 )
-from tidemem.schemas.messages import Handover, MemoryJob
+from tidemem.schemas.messages import MemoryJob, UserJob
 from tidemem.schemas.tables import (
     Merge,
     Note,
@@ -107,7 +107,7 @@ def _merge(merge: Merge, view: View, effects: Effects) -> None:
     elif stored := view.merges.taking(guest_id, merge.until):
         copy = replace(stored, owner=user_owner(stored.user_id))
         effects.send(Topic.MEMORY_JOBS, copy.owner, MemoryJob(copy.owner, merge=copy))
-        effects.send(Topic.INTERACTIONS_BY_USER, guest_id, Handover(guest_id))
+        effects.send(Topic.INTERACTIONS_BY_USER, guest_id, UserJob(guest_id))
     else:
         effects.put(Table.MERGES, with_skew(merge, view))
         effects.send(Topic.MEMORY_JOBS, merge.owner, MemoryJob(merge.owner, merge=merge))

@@ -9,9 +9,10 @@ from tidemem.operators.explain.recommendations import recommendations
 from tidemem.operators.lists.plans import plan_of
 from tidemem.operators.ranking.learn import learn
 from tidemem.operators.ranking.rank import AT_ONCE, rank
+from tidemem.operators.splits import exposure_to
 from tidemem.operators.steering.steer import texts_to_encode
 from tidemem.schemas.batching import batched
-from tidemem.schemas.messages import Examples, Query, Rerank, Utterance
+from tidemem.schemas.messages import Examples, Query, Rerank, UserJob, Utterance
 from tidemem.schemas.methods import Method
 from tidemem.schemas.requests import Recommendation
 from tidemem.schemas.tables import Table
@@ -42,12 +43,20 @@ def serve(batch: Sequence[Query], context: StageContext) -> Effects:
         return replace(query, k=count, offset=0) if is_reranked(query) else query
 
     for query, first in zip(queries, answers(list(map(widened, queries)), context), strict=True):
+        effects.sends += exposing(query, first, context)
         if is_reranked(query) and first.items:
             effects.send(Topic.RERANKS, query.user_id, Rerank(query, first, forgotten.generation))
         else:
             effects.send(Topic.RECOMMENDATIONS, query.user_id, first)
     effects.sends += [_notice(query, method) for query in batch if query.is_notice]
     return effects
+
+
+def exposing(query: Query, answer: Recommendation, context: StageContext) -> list[Send]:
+    """Return the record that counts a user in a split, if this is their first list of it."""
+    exposure = exposure_to(answer, query.unobserved, context.view, context.settings)
+    job = UserJob(query.user_id, exposure=exposure)
+    return [Send(Topic.INTERACTIONS_BY_USER, query.user_id, job)] if exposure else []
 
 
 def _notice(query: Query, method: Method) -> Send:

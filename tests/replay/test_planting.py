@@ -112,12 +112,12 @@ def test_too_few_users_is_an_error_with_a_cure(tmp_path):
     [
         ('name = "abrupt"\nshare = 1.5', "share"),
         ('name = "abrupt"\nsahre = 0.1', "sahre"),
-        ("=", ""),
+        ("=", "Invalid statement"),
     ],
 )
 def test_a_wrong_scenario_file_is_refused(tmp_path, text, cause):
     (tmp_path / "s.toml").write_text(text)
-    with pytest.raises(InputError, match=f"s.toml is wrong: .*{cause}"):
+    with pytest.raises(InputError, match=f"s.toml is (wrong|not valid TOML): .*{cause}"):
         load_scenario(str(tmp_path / "s.toml"))
 
 

@@ -17,6 +17,7 @@ def pipeline(tmp_path_factory):
     pipeline.send_daily([*reviewed(tasteful_log(users=36)), event("u0", "tea1", 13, rating=4.5)])
     pipeline.forget("u5")
     pipeline.merge("guest", "u1", day=14)
+    pipeline.expose("u1")
     return pipeline
 
 

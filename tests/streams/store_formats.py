@@ -70,6 +70,7 @@ def lived(folder):
     remove("bob", 12, "tea")
     pipeline.forget("gone")
     pipeline.merge("u39", "u38", day=12)
+    pipeline.expose("ann")
 
     pipeline.runtime.held = (Topic.MEMORY_JOBS, Topic.EXAMPLES, Topic.QUERIES, Topic.REFLECTIONS)
     pipeline.send(event("cat", "tea0", 13), event("cat", "tea1", 13))

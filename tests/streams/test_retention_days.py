@@ -124,7 +124,7 @@ def test_an_erasure_still_reaches_what_a_model_wrote_from_an_expired_note(tmp_pa
 
     def expire(day):
         rows = [*view.memory.rows(), *view.edits.values()]
-        for sent in deletions([], rows, START + day * DAY):
+        for sent in deletions([], [], rows, START + day * DAY):
             pipeline.runtime.send(*sent)
         pipeline.runtime.drain()
 

@@ -17,10 +17,11 @@ from tidemem.replay.evaluation.live.scores import Counts, Window, WindowScores
 from tidemem.replay.evaluation.live.shadow import Shadow
 from tidemem.replay.evaluation.metrics import HEADLINE
 from tidemem.replay.evaluation.options import Options
-from tidemem.replay.evaluation.results import Unscored, summed
+from tidemem.replay.evaluation.results import Unscored
 from tidemem.replay.evaluation.summary import results_of
 from tidemem.replay.readers.dataset import Summary, plain_seconds
 from tidemem.replay.runs.run_folder import ranks_table, write_run
+from tidemem.schemas.estimates import summed
 from tidemem.schemas.settings import DAY, Settings
 from tidemem.streams.stage import Topic
 
@@ -164,7 +165,7 @@ def _summary(shadow: Shadow, found: ShadowResults) -> Summary:
         items=len(items),
         duplicates=found.duplicates,
         rejected=found.rejected,
-        items_with_metadata=sum(past.catalogue.item_at(item).has_metadata for item in items),
+        items_with_metadata=sum(past.catalogue.item_at(i).has_metadata for i in items.tolist()),
         first=plain_seconds(float(times.min()) if len(times) else 0.0),
         last=plain_seconds(float(times.max(initial=0))),
     )

@@ -33,29 +33,18 @@ function splitCard([split, arms]) {
   return keyed(split, card(split, remarks.filter(Boolean).join(" "), table(columns, arms.map(row))));
 }
 
-function coverageInWords({ since, partitions }) {
-  if (!since) return "No list of a split has been served since the last start.";
-  const [first, last] = since.map(moment);
-  return partitions === 1
-    ? `Counted since ${first}. A restart begins the counts again.`
-    : `Counted over all workers since ${first}, and in some partitions only since ${last}. ` +
-        "A partition's counts begin again when its worker restarts, or it moves to another.";
-}
-
 function armsSection(splits) {
   if (!splits) return null;
-  const { unread_partitions: unread, partitions, is_full } = splits;
+  const { unread_partitions: unread, partitions } = splits;
   const caption =
     "A user responds by an event that names one of their arm's lists. Revenue is all that they " +
     "spend after their first such list, less refunds. The intervals hold however often you look.";
   const faults = [
     unread && `${unread} of ${partitions} partitions did not answer, and their users are left out.`,
-    is_full && "A process has counted as many users as it can hold, and leaves new ones out.",
   ];
   return section(
     "Splits",
     heading("h2", "Splits", caption),
-    el("p.muted", coverageInWords(splits)),
     notice("Incomplete", faults.filter(Boolean)),
     Object.entries(splits.arms).map(splitCard),
   );

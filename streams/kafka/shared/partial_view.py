@@ -11,6 +11,7 @@ from tidemem.operators.erasure.subtract import drop_traces
 from tidemem.operators.pruning.absorb import absorb_at_users
 from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import (
+    BY_USER_ID,
     Event,
     Forgotten,
     Key,
@@ -142,7 +143,8 @@ class PartialView(View):
                     rows = []
                 elif user_id and not self.settings.method.shares_users_notes:
                     rows += self._of_user(Table.NOTES, user_id)
-                rows += self._of_user(Table.MERGES, user_id) if user_id else []
+                for table in (Table.MERGES, Table.EXPOSURES) if user_id else ():
+                    rows += self._of_user(table, user_id)
                 for row in rows:
                     View.put(self, row)
                 self._weigh(user_id)
@@ -170,12 +172,13 @@ class PartialView(View):
         self._bytes -= self._held.pop(user_id)
         self.events.unload(user_id)
         self.merges.unload(user_id)
+        self.exposures.unload(user_id)
         self.users.unload(user_id)
         if not self.settings.method.shares_users_notes:
             self.memory.unload(user_owner(user_id))
 
     def _of_user(self, table: Table, user_id: str) -> list[Any]:
-        owner = user_id if table == Table.EVENTS else user_owner(user_id)
+        owner = user_id if table in BY_USER_ID else user_owner(user_id)
         values = self._rows.values_of(partition_of_id(user_id, self.partitions), table, owner)
         return [decode_row(table, value) for value in values]
 

@@ -5,19 +5,15 @@ ones are deleted, so a forgotten user's letters leave the disk though others' ar
 """
 
 import logging
-import re
 import time
-from collections.abc import Iterator
-from contextlib import suppress
 
 import msgspec
 from aiokafka import ConsumerRecord, TopicPartition
 from aiokafka.admin import RecordsToDelete
 
-from tidemem.schemas.fields import fields_of
-from tidemem.schemas.names import fold
-from tidemem.schemas.wire import DeadLetter, Interaction
+from tidemem.schemas.wire import DeadLetter
 from tidemem.state.markers import Markers
+from tidemem.streams.dead_letters import is_forgotten
 from tidemem.streams.kafka.cluster import Cluster, Offsets
 from tidemem.streams.kafka.dead_letters import RETRIES
 from tidemem.streams.kafka.sender import BATCH_BYTES, Message, size_of
@@ -25,12 +21,6 @@ from tidemem.streams.kafka.shared.checkpoints import Deliver
 from tidemem.streams.kafka.topics import PUBLIC_SECONDS, ours_to_trim
 from tidemem.streams.kafka.worker.transactions import write_markers
 from tidemem.streams.stage import Topic
-
-_USER_FIELDS = {"userid", "mergefrom", *fields_of(Interaction)["user_id"].names.split()}
-# The payload of a letter is often no valid JSON.
-_TEXT = r'"(?:[^"\\]|\\.){0,1600}+"'
-_FIELD = re.compile(rf'"([^"\\]{{1,64}}+)"\s*+:\s*+({_TEXT}|-?[0-9]++)')
-_WORD = re.compile(r"""[^\s"',;:=&|(){}\[\]]+""")
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +57,7 @@ async def _write_again(
     kept: list[Message] = []
     size = dropped = 0
     async for record in cluster.read({tp: span}):
-        if _is_forgotten(record.key, _letter_in(record), forgotten):
+        if is_forgotten(record.key, _letter_in(record), forgotten):
             dropped += 1
             continue
         kept.append((record.key, record.value))
@@ -85,25 +75,3 @@ def _letter_in(record: ConsumerRecord) -> DeadLetter:
         return msgspec.json.decode(record.value or b"", type=DeadLetter)
     except ValueError:  # another program's, which is kept as if it were a payload
         return DeadLetter("", -1, -1, "", record.value or b"", truncated=False)
-
-
-def _is_forgotten(key: bytes | None, letter: DeadLetter, forgotten: Markers) -> bool:
-    is_item = letter.topic.endswith((Topic.ITEMS, Topic.ITEMS_BY_ID))
-    return bool(forgotten.rows) and not is_item and any(map(forgotten.of, _users_in(key, letter)))
-
-
-def _users_in(key: bytes | None, letter: DeadLetter) -> set[str]:
-    """Return the ids in the payload's user fields or, if it has none, all that could be an id."""
-    text = letter.payload.decode(errors="replace")
-    fields = _FIELD.findall(text)
-    if named := [value for name, value in fields if fold(name) in _USER_FIELDS]:
-        return set(_unquoted(named))
-    words = {*_unquoted([value for _, value in fields]), *_WORD.findall(text)}
-    return words | {key.decode(errors="replace")} if key else words
-
-
-def _unquoted(values: list[str]) -> Iterator[str]:
-    for value in values:
-        yield value.strip('"')
-        with suppress(ValueError):
-            yield msgspec.json.decode(value, type=str)

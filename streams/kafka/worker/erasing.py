@@ -12,6 +12,7 @@ from msgspec import Struct
 from tidemem.schemas.batching import batched
 from tidemem.schemas.messages import Erasure
 from tidemem.schemas.tables import (
+    BY_USER_ID,
     Key,
     Merge,
     Row,
@@ -33,10 +34,10 @@ from tidemem.streams.kafka.rpc_requests import (
 from tidemem.streams.kafka.topics import CHANGELOG
 from tidemem.streams.kafka.worker.tables import RocksStore
 from tidemem.streams.stage import Effects, Send, Stage, StageContext, Topic
+from tidemem.streams.stages.erase import ERASED_TABLES
 
 _AT_ONCE = 500  # ids in a call, or rows in an amendment: they fit a message, however long
 _NOTE_IDS_AT_ONCE = 50_000  # they are short
-_TABLES = (Table.EVENTS, Table.NOTES, Table.EDITS, Table.MERGES)
 
 AskForRows = Callable[[int, RowsRequest], Awaitable[list[Pair]]]
 
@@ -58,7 +59,7 @@ def amend(batch: Sequence[Amendment], context: StageContext) -> Effects:
     return Effects(writes=[decode_pair(*pair) for each in current for pair in each.writes])
 
 
-AMEND = Stage(Topic.AMENDMENTS, Amendment, amend, _TABLES, batch=64)
+AMEND = Stage(Topic.AMENDMENTS, Amendment, amend, ERASED_TABLES, batch=64)
 
 
 def with_amendments(effects: Effects, generation: int) -> Effects:
@@ -66,7 +67,7 @@ def with_amendments(effects: Effects, generation: int) -> Effects:
     by_owner: defaultdict[str, list[Pair]] = defaultdict(list)
     for write in effects.writes:
         if write.table != Table.FORGOTTEN:
-            owner = user_owner(write.key[0]) if write.table == Table.EVENTS else write.key[0]
+            owner = user_owner(write.key[0]) if write.table in BY_USER_ID else write.key[0]
             by_owner[owner].append(encode_write(write))
     sends = [
         Send(AMEND.source, owner, Amendment(generation, some))
@@ -164,9 +165,10 @@ def rows_for(asked: RowsRequest, store: RocksStore, partition: int) -> Iterator[
     match asked:
         case RowsNamingUser(hashed, user_id):
             is_them = lru_cache(1)(lambda id_: user_hash(id_) == hashed)
-            theirs = key_prefix(Table.EVENTS, user_id) if user_id else key_prefix(Table.EVENTS)
-            pairs = store.scan(partition, theirs)
-            yield from (pair for pair in pairs if is_them(decode_key(pair[0])[1]))
+            for table in BY_USER_ID:
+                theirs = key_prefix(table, user_id) if user_id else key_prefix(table)
+                pairs = store.scan(partition, theirs)
+                yield from (pair for pair in pairs if is_them(decode_key(pair[0])[1]))
             for table in (Table.NOTES, Table.EDITS, Table.MERGES):
                 yield from store.citing(partition, table, [hashed])
         case RowsCitingNotes(table, ids):

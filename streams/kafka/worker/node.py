@@ -16,8 +16,8 @@ import msgspec
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.settings import Settings
 from tidemem.schemas.tables import Forgotten
+from tidemem.state.owned.exposures import Tallies
 from tidemem.streams.http.answering import RequestBatcher
-from tidemem.streams.http.arms import Tallies
 from tidemem.streams.http.metrics import Metrics
 from tidemem.streams.http.node import ReadRequest, ReadResult, UnavailableError
 from tidemem.streams.kafka.cluster import Cluster, as_input_error
@@ -132,7 +132,6 @@ class KafkaNode:
         self._owned.on_stored = shared_log.on_copies = partial(
             metrics.activity.watching, counts=False
         )
-        metrics.activity.arms.partition_of = partial(partition_of_id, partitions=view.partitions)
         erasure_reader = ErasureReader(cluster, view.forgotten, self._ask)
         parts = (self.context, cluster, shared_log, sender, self._listener, erasure_reader, metrics)
         self._agents = Agents(app, WorkerParts(*parts, app.pace), options.linger_seconds)
@@ -273,7 +272,7 @@ class KafkaNode:
         if isinstance(asked, SearchUsers):
             return self._app.store.users_starting(partition, asked.prefix, asked.count)
         if isinstance(asked, GetTallies):
-            return self.metrics.activity.arms.tallies(partition)
+            return self._app.store.tallies(partition)
         if isinstance(asked, CancelModelCalls):
             with self.tools.lms.hurried():
                 await asyncio.sleep(_HURRY_SECONDS)

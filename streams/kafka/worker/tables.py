@@ -21,6 +21,7 @@ from msgspec.msgpack import decode, encode
 from tidemem.operators.erasure.trace import users_of
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.tables import AppliedEdit, Merge, Note, Table, is_user, owner_id, user_hash
+from tidemem.state.owned.exposures import Tallies, retally
 from tidemem.streams.cleanup import require_room
 from tidemem.streams.kafka.codec import (
     NO_ROW,
@@ -39,6 +40,8 @@ _MEMORY_BYTES = 4 * 2**20  # for each partition's write buffers, and for its cac
 _BLOOM_BITS = 10
 _OPEN_FILES = 128
 _INDEXED = tuple(map(key_prefix, (Table.NOTES, Table.EDITS, Table.MERGES)))
+_EXPOSURES = key_prefix(Table.EXPOSURES)
+_TALLIES = b"tallies"
 _REWRITTEN = b"rewritten in generation"
 # The key prefixes under which a file may still hold a deleted row. An empty one means every key.
 _STALE, _COMPACTING = b"stale", b"stale, being compacted"
@@ -99,19 +102,29 @@ class RocksStore(rocksdb.Store):
         return found
 
     def expired(self, partition: int, horizon: float) -> list[Send]:
-        """Return the records that delete what has expired. It reads every event, note and edit."""
+        """Return the records that delete what has expired. It reads every user's rows."""
 
         def rows(table: Table) -> Iterator[Any]:
             return (decode_row(table, row) for _, row in self.scan(partition, key_prefix(table)))
 
-        users = sorted({event.user_id for event in rows(Table.EVENTS) if event.timestamp < horizon})
-        return deletions(users, chain(rows(Table.NOTES), rows(Table.EDITS)), horizon)
+        users = (event.user_id for event in rows(Table.EVENTS) if event.timestamp < horizon)
+        written = chain(rows(Table.NOTES), rows(Table.EDITS))
+        return deletions(users, rows(Table.EXPOSURES), written, horizon)
+
+    def tallies(self, partition: int) -> Tallies:
+        """Return the sums of the partition's exposures, which each write keeps up to date."""
+        return decode(self._db(partition).get(_TALLIES) or encode({}), type=Tallies)
 
     def write(self, partition: int, messages: Iterable[Any], end: int) -> None:
         """Store the rows and the changelog's offset in one atomic write."""
         db, batch = self._db(partition), rocksdict.WriteBatch(raw_mode=True)
-        stale = set()
-        for key, value in dict(messages).items():
+        stale, rows = set(), dict(messages)
+        if exposures := [key for key in rows if key.startswith(_EXPOSURES)]:
+            tallies = self.tallies(partition)
+            for versions in ((db.get(key), rows[key]) for key in exposures):
+                retally(tallies, *(row and decode_row(Table.EXPOSURES, row) for row in versions))
+            batch.put(_TALLIES, encode(tallies))
+        for key, value in rows.items():
             if key.startswith(_INDEXED):
                 if earlier := db.get(key):
                     stale |= {_owners_prefix(key), _INDEX}

@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 
-from tidemem.streams.http.arms import Tallies, Tally, compare_arms
+from tidemem.schemas.scenarios import ListSettings
+from tidemem.state.owned.exposures import Tally
+from tidemem.streams.http.arms import compare_arms
 
+SPLIT = ListSettings(splits={"home": {"a": 1, "b": 1}})
 LOOKS = np.geomspace(0.005, 3, 60)  # users join until time 1, and go on acting after it
 
 
@@ -27,7 +30,7 @@ def looks(random, users, eagerness, lift):
             doses = exposed[exposed > 0] * eagerness * (lift if number else 1)
             responding = 1 - (1 + doses / 0.3) ** -0.3
             truths.append((responding.mean(), doses.mean() * np.exp(3 + (0.8**2 + 0.7**2) / 2)))
-        yield compare_arms({"home": "ab"}, [Tallies(0, arms=arms)]).arms["home"], np.array(truths)
+        yield compare_arms(SPLIT, [{SPLIT.experiment("home"): arms}]).arms["home"], np.array(truths)
 
 
 def misses(estimate, truth):

@@ -60,6 +60,7 @@ def test_every_row_survives_the_changelog(tmp_path):
     pipeline.send(*(event(f"u{n % 6}", "tea0", 4 + n, kind="view") for n in range(250)))  # a round
     pipeline.forget("u5")
     pipeline.merge("u4", "u3", day=1)
+    pipeline.expose("u1")
     for table, rows in pipeline.tables().items():
         assert rows
         for write in (Write(table, k, row) for k in rows for row in (rows[k], None)):

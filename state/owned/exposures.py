@@ -1,0 +1,59 @@
+"""The exposures table, filed by user, and its sums for each arm."""
+
+from collections.abc import Collection, Iterator
+
+from msgspec import Struct
+
+from tidemem.schemas.tables import Exposure, Key
+
+
+class Tally(Struct, gc=False):
+    """Sums over the users of one arm."""
+
+    users: int = 0
+    responders: int = 0
+    payers: int = 0
+    revenue: float = 0.0
+    squares: float = 0.0  # of each user's revenue
+
+
+Tallies = dict[str, dict[str, Tally]]  # by experiment and arm
+
+
+def retally(tallies: Tallies, earlier: Exposure | None, row: Exposure | None) -> None:
+    """Change the sums for a row that is added, replaced or deleted."""
+    for exposure, sign in ((earlier, -1), (row, 1)):
+        if exposure:
+            tally = tallies.setdefault(exposure.experiment, {}).setdefault(exposure.arm, Tally())
+            tally.users += sign
+            tally.responders += sign * exposure.has_responded
+            tally.payers += sign * (exposure.revenue > 0)
+            tally.revenue += sign * exposure.revenue
+            tally.squares += sign * exposure.revenue**2
+
+
+class Exposures:
+    def __init__(self) -> None:
+        self.tallies: Tallies = {}
+        self._rows: dict[str, dict[Key, Exposure]] = {}
+
+    def of(self, user_id: str) -> Collection[Exposure]:
+        return self._rows[user_id].values() if user_id in self._rows else ()
+
+    def rows(self) -> Iterator[Exposure]:
+        return (row for own in self._rows.values() for row in own.values())
+
+    def put(self, row: Exposure) -> None:
+        own = self._rows.setdefault(row.user_id, {})
+        retally(self.tallies, own.get(row.key), row)
+        own[row.key] = row
+
+    def remove(self, key: Key) -> None:
+        own = self._rows.get(key[0], {})
+        retally(self.tallies, own.pop(key, None), None)
+        if not own:
+            self._rows.pop(key[0], None)
+
+    def unload(self, user_id: str) -> None:
+        for row in list(self.of(user_id)):
+            self.remove(row.key)
