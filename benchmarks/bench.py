@@ -2,9 +2,8 @@
 
     TIDEMEM_DATA=/path/to/data .venv/bin/python benchmarks/bench.py [NAME ...]
 
-The terminal also gets each row's target, and the rows beside the last release, which are not for
-the manual. Each benchmark runs in a process of its own. Results are kept in runs/bench/, so names
-run only some again.
+The terminal also gets each row's target. Each benchmark runs in a process of its own. Results are
+kept in runs/bench/, so names run only some again.
 """
 
 import argparse
@@ -21,7 +20,6 @@ from tidemem.state.devices import cores
 
 ROOT = Path(__file__).resolve().parents[1]
 ORDER = (
-    "beside_release",
     "reading",
     "ingestion",
     "serving",
@@ -63,7 +61,7 @@ def main(arguments=None, root=ROOT):
         if not run(scripts[name], results / f"{name}.json", root):
             failed.append(name)
         before, after = around(page)
-        shown = table([name for name in scripts if name != ORDER[0]], results, COLUMNS[:-2])
+        shown = table(scripts, results, COLUMNS[:-2])
         page.write_text(f"{before}{BEGIN}\n{shown}\n{END}{after}", "utf-8")
     print(table(scripts, results, COLUMNS))
     if failed:

@@ -124,7 +124,7 @@ def prepare():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("lm", metavar="MODEL", help="as for tidemem replay --lm")
     parser.add_argument("--log", default="steam-2018", help="a folder in TIDEMEM_DATA")
-    parser.add_argument("--users", type=int, default=400)
+    parser.add_argument("--users", type=int, default=300)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     given = parser.parse_args()
     method = method_named("tidemem", ("calls_per_event=1", *given.set))

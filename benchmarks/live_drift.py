@@ -2,7 +2,7 @@
 
     TIDEMEM_DATA=/path/to/data .venv/bin/python benchmarks/live_drift.py [OUT]
 
-It prints the tables in docs/drift.md, and keeps both runs under OUT.
+It prints the two results side by side, and keeps both runs under OUT.
 """
 
 import json

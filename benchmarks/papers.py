@@ -33,7 +33,7 @@ from tidemem.schemas.prompts import built_in_prompts
 from tidemem.schemas.settings import Settings
 
 CONTROL, ONLINE = "plain-llm", "tidemem:extractive"
-SYSTEMS = "memrec,atomrec,steam"
+SYSTEMS = "memrec,atomrec,steam,tidemem:reranked"
 METRICS = ("hr@1", "ndcg@5")
 SETTINGS = Settings(seed=42)  # as in `tidemem paper`
 ABLATIONS = (

@@ -13,46 +13,19 @@ import tempfile
 import time
 from pathlib import Path
 
-FILES = {
-    "beauty": ("beauty-2014", "interactions.parquet", "items.parquet"),
-    "beauty-bare": ("beauty-2014", "interactions.parquet", None),
-    "yelp": ("yelp-2019", "interactions.parquet", "items.parquet"),
-    "gift-cards": (
-        "publisher-formats/amazon-2018",
-        "Gift_Cards_5.json.gz",
-        "meta_Gift_Cards.json.gz",
-    ),
-    "yelp-subset": (
-        "publisher-formats/yelp",
-        "yelp_academic_dataset_review.json.gz",
-        "yelp_academic_dataset_business.json.gz",
-    ),
-}
-VARIANTS = {
-    "loo": "--protocol loo",
-    "strict-loo": "--protocol strict-loo",
-    "uniform": "--candidates uniform:9 --sample 10000",
-    "popular": "--candidates popular:9 --sample 10000",
-}
 REPLAYS = {
-    **{log: (log, "") for log in ("beauty", "yelp", "gift-cards", "yelp-subset")},
-    **{
-        f"{log}-{name}": (log, flags)
-        for name, flags in VARIANTS.items()
-        for log in ("beauty", "yelp")
-    },
-    "beauty-bare": ("beauty-bare", "--sample 10000"),
-    "beauty-sample": ("beauty", "--sample 5000"),
+    "beauty": ("beauty-2014", ""),
+    "yelp": ("yelp-2019", ""),
+    "beauty-strict-loo": ("beauty-2014", "--protocol strict-loo"),
 }
 KEPT = Path("runs/benchmarks")
 
 
 def measure(log, flags):
-    folder, events, items = FILES[log]
-    data = Path(os.environ["TIDEMEM_DATA"]) / folder
+    data = Path(os.environ["TIDEMEM_DATA"]) / log
     with tempfile.TemporaryDirectory() as scratch:
-        command = [sys.executable, "-m", "tidemem.cli", "replay", data / events]
-        command += ["--items", data / items] if items else []
+        command = [sys.executable, "-m", "tidemem.cli", "replay", data / "interactions.parquet"]
+        command += ["--items", data / "items.parquet"]
         command += ["--out", f"{scratch}/run", "--json", *flags.split()]
         started = time.perf_counter()
         with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
@@ -71,7 +44,7 @@ def show(name, results):
         f"\n{name}: {results['scored']:,} events scored, {results['seconds']:.0f} s, "
         f"peak {results['peak_bytes'] / 1e9:.2f} GB, RUN {results['run_bytes'] / 1e6:.0f} MB\n"
     )
-    metrics = ("hr@10", "ndcg@10") if results["candidates"] == "full" else ("hr@1", "ndcg@5")
+    metrics = ("hr@10", "ndcg@10")
     print(f"| System | {' | '.join(metrics).upper()} |\n|---|---|---|")
     for system, found in results["systems"].items():
         cells = ("{:.4f} [{:.4f}, {:.4f}]".format(found[m], *found["ci95"][m]) for m in metrics)

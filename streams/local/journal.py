@@ -79,9 +79,9 @@ class Journal:
         with self._lock:
             finished, queued, written = self._unstored
             for record in done:
-                if record.topic == Topic.DEAD_LETTERS or self._taken[record.topic].pop(
-                    record.id, None
-                ):  # only the disk has those
+                # One that is no longer taken has been dropped. Only the disk has a dead letter.
+                taken = self._taken.get(record.topic, {}).pop(record.id, None)
+                if taken or record.topic == Topic.DEAD_LETTERS:
                     finished.append(record.id)
             for sent in sends:
                 if sent.topic in self._queues or sent.topic == Topic.DEAD_LETTERS:
