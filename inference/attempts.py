@@ -13,6 +13,8 @@ _NO_DATA = "This is a test, with no data. Reply in the form that was asked for, 
 
 @dataclass(slots=True, eq=False)
 class Attempts:
+    """The tries of one question so far, and the prompt of the next."""
+
     question: Question
     thinking_tokens: int
     key: bytes = b""  # in the cache; a probe has none

@@ -31,6 +31,8 @@ class Outage:
 
 @dataclass(slots=True)
 class CircuitBreaker:
+    """Stops calls to a model that is down, until it is time to try again."""
+
     outage: Outage | None = None  # set while the circuit is open
     unreachable: str | None = None  # why the server failed the last ping
     silence: float = 0.0  # seconds that calls have waited since the model last answered one

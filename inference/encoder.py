@@ -33,6 +33,8 @@ log = logging.getLogger(__name__)
 
 
 class Encoder(Protocol):
+    """Turns texts into unit vectors."""
+
     @property
     def name(self) -> str: ...
 

@@ -72,6 +72,8 @@ class Meter(Protocol):
 
 
 class Backend(Protocol):
+    """Completes prompts: a server, or a model in this process."""
+
     name: str  # of the model, as recorded on each note that it writes; settled by `connect`
     source: str  # where it runs: two models of one name in two places share no cached reply
     adjustments: Sequence[str]  # how requests had to be changed for this model to take them
@@ -101,6 +103,8 @@ class Question:
 
 
 class LanguageModel(Protocol):
+    """A model as operators meet it: questions in, and validated JSON out."""
+
     @property
     def name(self) -> str: ...
 

@@ -33,6 +33,8 @@ class Model:
 
 @dataclass(frozen=True, slots=True)
 class Models:
+    """The language models of a run, by role."""
+
     memory: Model | None = None
     rank: Model | None = None  # where it is not the same
     judge: Model | None = None

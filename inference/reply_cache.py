@@ -19,6 +19,8 @@ _users = msgspec.json.Decoder(set[str]).decode
 
 
 class ReplyCache:
+    """A model's replies on disk, each with the users whose data its prompt held."""
+
     def __init__(self, backend: Backend, folder: Path) -> None:
         self._backend = backend
         self._path = folder / _FILE_NAME

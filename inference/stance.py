@@ -40,6 +40,8 @@ class StanceUnavailableError(Exception):
 
 
 class StanceModel(Protocol):
+    """Tells whether a sentence is for or against the thing that it names."""
+
     def leanings(self, sentences: Sequence[str]) -> Floats:
         """Return the log-odds that each sentence's speaker wants `THING`."""
 

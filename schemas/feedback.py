@@ -42,6 +42,8 @@ MEANINGS: dict[str, Meaning] = {
 
 
 class FeedbackSettings(Struct, frozen=True):
+    """How events' kinds and ratings are read."""
+
     kinds: dict[str, Meaning] = field(default_factory=dict)  # in place of the built-in ones
     rating_scale: Annotated[float, Meta(gt=0)] | None = None  # its top; by default, as seen
 

@@ -18,7 +18,7 @@ _Values = _Value | Annotated[list[_Value], Meta(min_length=1)]
 
 
 class Bounds(Struct, forbid_unknown_fields=True, rename={"not_": "not"}):
-    """At least one of these. An item with no such value passes not, and fails min and max."""
+    """At least one of these tests. An item with no value passes not, and fails min and max."""
 
     not_: _Values | UnsetType = UNSET
     min: float | UnsetType = UNSET
@@ -44,7 +44,7 @@ class Condition(Struct, frozen=True, omit_defaults=True):
 
 
 class Filter(Struct, frozen=True, omit_defaults=True):
-    """Applied before the list is cut. A bound on price leaves out items that have none."""
+    """Conditions that every listed item meets. A bound on price leaves out items with none."""
 
     categories: Annotated[
         tuple[str, ...], Field(sent_as=str | list[str], means="One of these.")

@@ -197,6 +197,6 @@ class Example(Struct, frozen=True, gc=False):
 
 
 class Examples(Struct, frozen=True, gc=False):
-    """Training examples from one batch. A record of a single `Example` decodes as none."""
+    """Training examples from one batch."""
 
     examples: tuple[Example, ...] = ()

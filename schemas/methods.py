@@ -19,6 +19,8 @@ PARTS = ("notes", "keywords", "links", "communities")
 
 
 class Method(Struct, frozen=True):
+    """How memory is written, and how items are ranked from it."""
+
     name: str = "tidemem"
     memory: Literal["interests", "summaries", "atomic-notes", "atoms", "none"] = "interests"
     ranker: Literal["online", "lm", "vector"] = "online"

@@ -52,6 +52,8 @@ BUILT_IN = {base.value: Scenario(base) for base in Base}
 
 
 class ListSettings(Struct, frozen=True):
+    """The deployment's own scenarios, and the splits of users between them."""
+
     after_event: str = Base.HOME.value  # the scenario of the list that follows each event
     scenarios: dict[str, Scenario] = field(default_factory=dict)
     splits: dict[str, dict[str, float]] = field(default_factory=dict)  # each arm's weight

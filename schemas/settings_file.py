@@ -39,6 +39,8 @@ _S = TypeVar("_S", bound=Struct)
 
 
 class SettingsChanges(Struct, frozen=True, forbid_unknown_fields=True):
+    """What one table of a settings file changes."""
+
     preset: str | None = None
     rules: str | None = None
     method: dict[str, Any] = {}

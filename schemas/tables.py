@@ -194,6 +194,8 @@ class Link(Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class Note(Struct, frozen=True, gc=False, omit_defaults=True):
+    """One thing that is known of a user, an item or a concept, with the events behind it."""
+
     id: str  # opaque, so that a recommendation can cite a note without naming its owner
     owner: str
     kind: NoteKind

@@ -15,7 +15,10 @@ EDGE = np.dtype([("time", "f8"), ("key", "u4"), ("target", "i4")])
 
 
 class Edges(NamedTuple):
-    """Node n's edges are `rows[start[n] : start[n] + size[n]]`."""
+    """An `Adjacency` as compiled code takes it.
+
+    Node n's edges are `rows[start[n] : start[n] + size[n]]`.
+    """
 
     start: NDArray[np.int64]
     size: Ints
@@ -23,9 +26,10 @@ class Edges(NamedTuple):
 
 
 class Adjacency:
-    """Edges of equal time are ordered by a key of their own, so arrival order leaves no trace.
+    """Adjacency lists in time order, which grow in place.
 
-    An edge is a tuple of `dtype`, which begins as `EDGE` does.
+    Edges of equal time are ordered by a key of their own, so arrival order leaves no trace. An edge
+    is a tuple of `dtype`, which begins as `EDGE` does.
     """
 
     def __init__(self, dtype: np.dtype[np.void] = EDGE) -> None:

@@ -7,6 +7,8 @@ from tidemem.state.index.vector_index import Device, VectorIndex
 
 
 class Memory:
+    """The notes table, with a vector index for each kind of note that is searched."""
+
     def __init__(self, dimension: int, device: Device) -> None:
         self.notes: dict[str, Note] = {}
         self._dimension, self._device = dimension, device

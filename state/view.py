@@ -35,9 +35,10 @@ from tidemem.state.shared.shared import Items, Shared
 
 
 class View:
-    """Only writes change its tables, so changelog records alone can rebuild it.
+    """The tables, with the state that is derived from them.
 
-    Item rows and kept neighbours are derived from the events, by `operators.pruning.absorb`.
+    Only writes change its tables, so changelog records alone can rebuild it. Item rows and kept
+    neighbours are derived from the events, by `operators.pruning.absorb`.
     """
 
     def __init__(self, dimension: int, catalogue: Catalogue | None = None) -> None:

@@ -19,6 +19,8 @@ _COMPACT_JSON = {"backend": "xgrammar", "disable_any_whitespace": True}
 
 
 class Vllm(InProcess):
+    """A model that vLLM runs in this process."""
+
     source, batch_size = "vllm", 256
 
     def __init__(self, model: str, gpu_share: float | None, context: int | None) -> None:

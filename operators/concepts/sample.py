@@ -16,7 +16,10 @@ MOST_ITEMS = 32_768  # the busiest, so that a round costs the same for any large
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """Items are numbered by their place here. A pair is two items that one user had."""
+    """The busiest items, with their words, embeddings and co-occurrences.
+
+    Items are numbered by their place here. A pair is two items that one user had.
+    """
 
     counts: tuple[int, int]  # of all events, and of all described items
     items: list[Item]

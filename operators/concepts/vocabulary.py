@@ -18,7 +18,10 @@ Shares = NDArray[np.float64]
 
 
 class Vocabulary(NamedTuple):
-    """By concept, in the order of their keys. The shares are of a phrase's occurrences."""
+    """The candidate concepts, with statistics that tell a whole phrase from a fragment.
+
+    The arrays are in the order of `keys`. The shares are of a phrase's occurrences.
+    """
 
     keys: Hashes
     is_facet: NDArray[np.bool_]

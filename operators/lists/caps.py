@@ -13,6 +13,8 @@ _Group = tuple[str, str]  # a name and a value
 
 
 class Caps:
+    """A list's `max_per` rules, with the facets that they read."""
+
     def __init__(self, plan: Plan, catalogue: Catalogue) -> None:
         self._most, self._items = plan.max_per, len(catalogue)
         found = {name: facet_of(name, catalogue, plan.warnings) for name in plan.max_per}

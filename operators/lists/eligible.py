@@ -12,6 +12,8 @@ from tidemem.state.view import View
 
 
 class Eligible:
+    """Narrows any items to those that one list may hold."""
+
     def __init__(self, plan: Plan, owns: Records, steering: Steering | None, view: View) -> None:
         query, catalogue = plan.query, view.catalogue
         self._plan, self._owns, self._catalogue = plan, owns, catalogue

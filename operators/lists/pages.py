@@ -31,6 +31,8 @@ _WIDEST_DEVIATION = 1.5  # so that twins fall far less than an instruction lifts
 
 @dataclass(frozen=True, slots=True)
 class Page:
+    """The items that one answer shows, as rows of its candidate pool."""
+
     plan: Plan
     pool: CandidatePool
     rows: Ints  # of the pool, in the order shown

@@ -18,6 +18,8 @@ _SPREADS = {Base.BOUGHT_TOGETHER: 3.0, Base.TRENDING: 3.0, Base.NEW: 3.0}  # oth
 
 @dataclass(slots=True)
 class Plan:
+    """The rules of one list, from its request and its scenario together."""
+
     query: Query
     base: Base = Base.HOME
     is_plain: bool = False  # the ranker's own order, which is what a replay scores

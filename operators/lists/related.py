@@ -19,6 +19,8 @@ _OFTEN_FROM, _TIMES_CHANCE = 3.0, 2.0
 
 
 class Related:
+    """Scores items against a product page or a cart, by likeness and by shared baskets."""
+
     def __init__(self, context: Ints, view: View) -> None:
         self._view, self._context = view, context[-_CONTEXT_ITEMS:]
         self._metadata, rows = view.catalogue.metadata(), view.shared.rows

@@ -24,7 +24,10 @@ class Cause(StrEnum):
 
 
 class Feature(NamedTuple):
-    """A measure is read as log(1 + measure / floor) / spread, which lies near 0 to 1."""
+    """How one column is scaled, and the cause that `explain` lists it under.
+
+    A measure is read as log(1 + measure / floor) / spread, which lies near 0 to 1.
+    """
 
     cause: Cause | None
     floor: float
@@ -34,7 +37,10 @@ class Feature(NamedTuple):
 
 
 class Column(IntEnum):
-    """Those before `TWO_HOPS` are cheap, and are measured for every candidate."""
+    """The ranker's features, in the order of a row.
+
+    Those before `TWO_HOPS` are cheap, and are measured for every candidate.
+    """
 
     # Sums over the lists of the user's latest items.
     CO_ALL = 0

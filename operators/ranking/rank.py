@@ -27,7 +27,10 @@ AT_ONCE = 64  # queries, which share the fixed cost of a ranking
 
 @dataclass(frozen=True, slots=True)
 class Rankings:
-    """The arrays have a row for each of `lists.items`."""
+    """A batch of queries' lists, with the features and scores behind them.
+
+    The arrays have a row for each of `lists.items`.
+    """
 
     queries: Sequence[Query]
     contexts: UserContexts

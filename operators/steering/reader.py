@@ -47,6 +47,8 @@ _LINKS = frozenset({"with", "in", "for", "of", "on", "by", "from", "a", "the"})
 
 
 class InstructionReader:
+    """Reads a user's words as what they want, refuse and will pay, in the catalogue's terms."""
+
     def __init__(self, catalogue: Catalogue, encoder: Encoder, model: StanceModel) -> None:
         self._catalogue, self._model = catalogue, model
         self._resolver = PhraseResolver(catalogue, encoder)

@@ -34,7 +34,10 @@ _FORM = 300  # characters that spell out the form of a reply
 
 
 class CostEstimate(Struct):
-    """`calls` is a ceiling, less retries. Tokens suppose that notes and lists are half full."""
+    """What one method would spend on a language model.
+
+    `calls` is a ceiling, less retries. Tokens suppose that notes and lists are half full.
+    """
 
     calls: int = 0
     prompt_tokens: int = 0

@@ -111,6 +111,8 @@ class Ranker(Protocol):
 
 
 class PluggedRanker(Baseline):
+    """A researcher's ranker, as a system to be scored."""
+
     def __init__(self, name: str, ranker: Ranker, past: Past, tidemem: Pipeline | None) -> None:
         super().__init__(lambda cases, _: [self._scores(case, cases) for case in cases], past)
         self._name, self._ranker, self._tidemem = name, ranker, tidemem

@@ -23,6 +23,8 @@ _FORMULA = re.compile(r'(^|;)(?=[ "]*+[=+@-])')
 
 
 class Rejects:
+    """Writes the rejected rows of one reading to a CSV file."""
+
     def __init__(self, named: Path | None, inputs: Sequence[Path]) -> None:
         digest = stable_id(*(ascii(str(path.absolute())) for path in inputs))
         self.path = named or cache_folder() / _FOLDER / f"{digest}.csv"

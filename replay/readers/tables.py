@@ -21,6 +21,8 @@ _SAMPLE_ROWS = 100
 
 @dataclass(frozen=True, slots=True, eq=False)
 class InputTable:
+    """One table in the user's files, with its columns matched to fields."""
+
     source: TableSource
     role: Role
     columns: Columns

@@ -25,6 +25,8 @@ def _resources() -> Any:
 
 
 class FaissGpuFlat:
+    """An exact index on a GPU, by FAISS."""
+
     def __init__(self, dimension: int) -> None:
         with _turn:
             self._index: Any = faiss.GpuIndexFlatIP(_resources(), dimension)
@@ -51,6 +53,8 @@ class FaissGpuFlat:
 
 
 class TorchFlat:
+    """An exact index on any of torch's devices."""
+
     def __init__(self, dimension: int, device: str) -> None:
         import torch
 

@@ -42,7 +42,10 @@ class _Tuning(NamedTuple):
 
 
 class InvertedLists:
-    """Built anew when it has doubled, or when a third of it is tombstones."""
+    """A FAISS index of vectors by key, which tunes itself to a recall.
+
+    It is built anew when it has doubled, or when a third of it is tombstones.
+    """
 
     def __init__(self, dimension: int, vectors: Mapping[str, bytes]) -> None:
         self._dimension, self._vectors = dimension, vectors

@@ -29,7 +29,7 @@ class _Segment(NamedTuple):
 
 
 class Segments:
-    """All but the last are full, if tombstones are counted."""
+    """An exact index in segments, of which all but the last are full of vectors or tombstones."""
 
     def __init__(
         self, dimension: int, vectors: Mapping[str, bytes], new_flat: Callable[[int], Flat]

@@ -19,7 +19,7 @@ class Searcher(Protocol):
 
 
 class Slots:
-    """A removed key's slot is a tombstone, which searches skip."""
+    """The key of each slot in an index. A removed key leaves a tombstone, which searches skip."""
 
     def __init__(self, keys: Sequence[str | None] = ()) -> None:
         self._used = len(keys)

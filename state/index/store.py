@@ -24,7 +24,10 @@ class StoreState(NamedTuple):
 
 
 class VectorStore(Protocol):
-    """It is made with the index's packed vectors by key, which it reads and never changes."""
+    """A search structure for a `VectorIndex`.
+
+    It is made with the index's packed vectors by key, which it reads and never changes.
+    """
 
     def add(self, keys: list[str]) -> None:
         """Add the keys that it lacks, and do any upkeep. It is called before every search."""

@@ -7,7 +7,7 @@ from tidemem.state.adjacency import edge_key
 
 
 class Events(Mapping[Key, Event]):
-    """By (user, event)."""
+    """The stored events, keyed by user id and event id."""
 
     def __init__(self) -> None:
         self._rows: dict[str, dict[str, Event]] = {}

@@ -31,6 +31,8 @@ def user_key(user_id: str) -> int:
 
 
 class Users:
+    """The users' histories and neighbours, as arrays by user number."""
+
     def __init__(self) -> None:
         self.numbers = Numbering()
         self.keys = np.zeros(0, np.int64)

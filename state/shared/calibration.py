@@ -21,6 +21,8 @@ _MOST_ALIKE = 0.98  # past this, what is left of a vector would be rounding erro
 
 @dataclass(frozen=True, slots=True)
 class Calibration:
+    """The common direction of a catalogue's embeddings, and how far to shrink it."""
+
     mean: float = UNRELATED  # the encoder's own cosine between two random items
     common: Floats | None = None  # None where there is nothing to shrink
 

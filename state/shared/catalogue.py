@@ -37,7 +37,7 @@ class ItemMetadata(NamedTuple):
 
 
 class Catalogue:
-    """The arrays have spare rows at the end."""
+    """The items' metadata and embeddings, as arrays that have spare rows at the end."""
 
     def __init__(self, dimension: int) -> None:
         self.dimension = dimension

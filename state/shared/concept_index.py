@@ -20,10 +20,11 @@ from tidemem.state.shared.phrases import WORDS, Text, facets_of, words_of
 
 
 class ConceptIndex:
-    """It follows from the items and the last round alone, whatever order those came in.
+    """Which items have each concept, and which concepts each item has.
 
-    An item has its facets at once, and the phrases that the round made concepts. A facet that no
-    round has judged stands in as a taste.
+    It follows from the items and the last round alone, whatever order those came in. An item has
+    its facets at once, and the phrases that the round made concepts. A facet that no round has
+    judged stands in as a taste.
     """
 
     def __init__(self, catalogue: Catalogue) -> None:

@@ -85,7 +85,10 @@ class Facet:
 
 
 class Facets:
-    """A name is indexed when it is first asked for, since a catalogue may have thousands."""
+    """The inverted indexes that filters use, one for each name.
+
+    A name is indexed when it is first asked for, since a catalogue may have thousands.
+    """
 
     def __init__(self, rows: Mapping[str, CatalogueItem], numbers: Numbering) -> None:
         self._rows, self._numbers = rows, numbers

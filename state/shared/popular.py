@@ -13,7 +13,7 @@ _NOW, _LATELY = DECAY_PERIODS.index(3), DECAY_PERIODS.index(30)
 
 
 class PopularItems(NamedTuple):
-    """Each list has the best first."""
+    """The most popular items over three spans of time, each with the best first."""
 
     now: Ints
     lately: Ints

@@ -9,7 +9,10 @@ from tidemem.state.kernels import kernel
 
 
 class Postings(NamedTuple):
-    """Term t's items are `items[starts[t] : starts[t + 1]]`. Term 0 is none, and has none."""
+    """An inverted index, as compiled code takes it.
+
+    Term t's items are `items[starts[t] : starts[t + 1]]`. Term 0 is none, and has none.
+    """
 
     starts: Ints
     items: Ints

@@ -22,7 +22,10 @@ _LATEST_EVENTS = 4096
 
 
 class Scratch(NamedTuple):
-    """All zeros between calls, so that no query allocates by the size of the catalogue."""
+    """Working arrays for kernels.
+
+    They are all zeros between calls, so that no query allocates by the size of the catalogue.
+    """
 
     sums: Floats  # by item
     slots: Ints  # by item
@@ -43,6 +46,8 @@ class Items(NamedTuple):
 
 
 class Shared:
+    """The catalogue, its concepts and its item rows, with the stream's clock."""
+
     def __init__(self, catalogue: Catalogue) -> None:
         self.catalogue = catalogue
         self.concepts = ConceptIndex(catalogue)
@@ -63,7 +68,7 @@ class Shared:
 
     @property
     def period(self) -> float:
-        """In seconds."""
+        """The length of a period, in seconds."""
         return period_at(self.clock[0], self.stream_time)
 
     @property

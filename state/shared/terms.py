@@ -83,7 +83,10 @@ class TermIndex:
 
 
 class Terms:
-    """A label is a category, a brand, an attribute's value, or the name of a flag that is set."""
+    """The items' words, indexed by where in an item each occurs.
+
+    A label is a category, a brand, an attribute's value, or the name of a flag that is set.
+    """
 
     def __init__(self) -> None:
         self.categories = TermIndex()  # by all of a category's terms

@@ -10,7 +10,10 @@ _Value = TypeVar("_Value")
 
 
 class Interner:
-    """For one load. `sys.intern` takes only strings, and may keep a forgotten user's id."""
+    """Shares equal values among the rows of one load.
+
+    `sys.intern` takes only strings, and may keep a forgotten user's id.
+    """
 
     def __init__(self) -> None:
         self._seen: dict[Any, Any] = {}

@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 
 class RequestBatcher:
+    """Ranks concurrent requests in batches, and keeps those that wait for a model apart."""
+
     def __init__(self, node: Node) -> None:
         self._node = node
         self._waiting: list[tuple[Query, asyncio.Future[_Listed]]] = []

@@ -91,6 +91,8 @@ class _Waiting(Collector):
 
 
 class Metrics:
+    """The Prometheus registry of one process, and the counters that feed it."""
+
     def __init__(self, view: View, settings: Settings, account: Account, lms: Models) -> None:
         self.activity, self.drift_alarms = Activity(view, settings.feedback), 0
         self._view, self._refusal = view, (-math.inf, 0, "")  # its time, generation and cause

@@ -18,7 +18,7 @@ _T = TypeVar("_T")
 
 
 class UnavailableError(Exception):
-    """It cannot be done now, and may be asked again."""
+    """A request cannot be served now, and may be sent again."""
 
 
 class ReadRequest(Struct, frozen=True):
@@ -34,6 +34,8 @@ class ReadResult(Struct, frozen=True):
 
 
 class Probed(Protocol):
+    """A process that has `/ready` and `/metrics`."""
+
     async def unready(self) -> str | None:
         """Return why the process is not ready, or None if it is."""
 

@@ -60,6 +60,8 @@ class _Awaited:
 
 
 class RpcClient:
+    """Calls the owner of a partition, by way of the `calls` and `replies` topics."""
+
     def __init__(self, cluster: Cluster, sender: Sender, consumer: AIOKafkaConsumer) -> None:
         self._cluster, self._sender, (self._replies,) = cluster, sender, consumer.assignment()
         self.listening = asyncio.create_task(self._listen(consumer))
@@ -124,6 +126,8 @@ async def open_rpc_client(cluster: Cluster, sender: Sender) -> AsyncIterator[Rpc
 
 
 class RpcServer:
+    """Answers the calls to this worker's partitions."""
+
     def __init__(self, cluster: Cluster, sender: Sender, consumer: AIOKafkaConsumer) -> None:
         self._cluster, self._sender, self._consumer = cluster, sender, consumer
         self._in_hand: set[bytes] = set()

@@ -28,6 +28,8 @@ _PLAIN, _SNAPPY = 0, 2  # aiokafka has lz4 only at its highest level, which is e
 
 
 class Sender:
+    """Encodes and partitions records, and produces them in batches."""
+
     def __init__(
         self, cluster: Cluster, producer: AIOKafkaProducer, *, in_transactions: bool = False
     ) -> None:

@@ -27,6 +27,8 @@ _T = TypeVar("_T")
 
 
 class Journal:
+    """The stages' queues in memory, backed by the data folder."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._thread = ThreadPoolExecutor(1, "journal")

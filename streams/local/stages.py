@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 
 class Stages:
+    """Runs every lane on the journal. It is the loop's `Log` in `serve`."""
+
     def __init__(
         self, context: StageContext, lock: ViewLock, journal: Journal, metrics: Metrics
     ) -> None:
@@ -39,7 +41,7 @@ class Stages:
         self._is_stopped = False
 
     async def run(self) -> None:
-        """Until cancelled."""
+        """Run the lanes until cancelled."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._flush_batches())
             for lane in LANES:

@@ -23,6 +23,7 @@ from tidemem.streams.stages.understand import reader_of
 
 
 def serve(batch: Sequence[Query], context: StageContext) -> Effects:
+    """Answer each query, or pass it on to have its instruction read or its list reranked."""
     effects = Effects()
     method, forgotten = context.settings.method, context.view.forgotten
     queries = []
@@ -60,7 +61,7 @@ def exposing(query: Query, answer: Recommendation, context: StageContext) -> lis
 
 
 def _notice(query: Query, method: Method) -> Send:
-    """It takes the way that requests do, so that no earlier answer comes after it."""
+    """Return the notice that a user is forgotten, on the path of requests so that it comes last."""
     notice = Recommendation(
         user_id=query.user_id,
         as_of=query.now or 0.0,
@@ -74,7 +75,7 @@ def _notice(query: Query, method: Method) -> Send:
 
 
 def _without_bursts(batch: Sequence[Query]) -> list[Query]:
-    """Every request, and for each user one query that covers all of their new events."""
+    """Return every request, and for each user one query that covers all of their new events."""
     kept: dict[int | str, Query] = {}
     for at, query in enumerate(batch):
         if not query.follows_events:
@@ -106,6 +107,7 @@ def answers(queries: Sequence[Query], context: StageContext) -> list[Recommendat
 
 
 def train(batch: Sequence[Examples], context: StageContext) -> Effects:
+    """Take gradient steps on the examples, and store the new weights."""
     effects = Effects()
     earlier = context.view.weights
     with context.released():

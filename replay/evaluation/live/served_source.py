@@ -26,6 +26,8 @@ class _Changes(Struct):
 
 
 class ServedSource:
+    """A `RecordSource` that polls a server's `/changes` routes."""
+
     expired = 0
 
     def __init__(self, client: Client) -> None:

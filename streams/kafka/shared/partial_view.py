@@ -33,6 +33,8 @@ _FEWEST_NAMES = 100_000
 
 
 class Rows(Protocol):
+    """Where a view loads its users from."""
+
     def get_row(self, partition: int, table: Table, *key: str) -> bytes | None: ...
 
     def values_of(self, partition: int, table: Table, owner: str) -> list[bytes]: ...

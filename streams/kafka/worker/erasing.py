@@ -79,6 +79,8 @@ def with_amendments(effects: Effects, generation: int) -> Effects:
 
 
 class ErasureReader:
+    """Gathers the rows for an erasure's next step from the workers that own them."""
+
     def __init__(self, cluster: Cluster, forgotten: Markers, ask: AskForRows) -> None:
         self._cluster, self._forgotten, self._ask = cluster, forgotten, ask
         self._relieved_in = 0  # a generation

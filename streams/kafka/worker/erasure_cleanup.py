@@ -34,7 +34,10 @@ log = logging.getLogger(__name__)
 
 
 class ErasureCleanup:
-    """Two loops, which both begin with the erasures that this worker was not running for."""
+    """Clears a worker's caches and rewrites its tables, in two loops.
+
+    Both begin with the erasures that this worker was not running for.
+    """
 
     def __init__(
         self, cluster: Cluster, log: SharedLog, ask: AskForRows, sender: Sender, tools: Tools

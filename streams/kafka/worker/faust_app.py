@@ -59,6 +59,8 @@ class Assignment:
 
 
 class PartitionReader(Protocol):
+    """Decides where the consumer starts after a rebalance, and when it pauses."""
+
     def assigned(self, assignment: Assignment) -> None:
         """Take a new assignment. Set its `recover_to`, and then call `start_streams`."""
 
@@ -71,6 +73,8 @@ class _ConsumerOnly(BootStrategy):
 
 
 class App(faust.App):
+    """The Faust app of one worker."""
+
     BootStrategy = _ConsumerOnly
 
     def __init__(

@@ -12,6 +12,8 @@ from tidemem.streams.kafka.worker.tables import RocksStore
 
 
 class Ownership:
+    """Tracks the partitions that this worker serves, and applies their committed rows."""
+
     def __init__(self, store: RocksStore, log: SharedLog, changelog: str) -> None:
         self.lease: PartitionLease | None = None  # while its partitions are being served
         self.on_stored: Callable[[Iterable[Write]], Iterable[Write]] = iter

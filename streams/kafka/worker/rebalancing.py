@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 
 
 class RebalanceListener:
+    """Gives each assignment a lease, and recovers its partitions before they are read."""
+
     def __init__(self, app: App, cluster: Cluster, shared_log: SharedLog, metrics: Metrics) -> None:
         self.ownership, self.joined = Ownership(app.store, shared_log, app.changelog), False
         self.on_serving: Callable[[Collection[int]], object] = len
