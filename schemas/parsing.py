@@ -38,6 +38,7 @@ THUMBS = {True: 5.0, False: 1.0}
 
 _EXACT_FLOATS = 2**53
 _UUID_BYTES = 16
+_LARGEST_AMOUNT = 1e15
 _NUMBER = re.compile(r"[+-]?(\d++\.?\d*+|\.\d++)([eE][+-]?\d++)?", re.ASCII)
 # After a short number, three digits could be thousands.
 _DECIMAL_COMMA = re.compile(r"-?\d++,(\d{1,2}|\d{4,})|(0|\d{4,}+),\d{3}", re.ASCII)
@@ -102,12 +103,14 @@ def is_negative(quantity: object) -> bool:
 
 def parse_revenue(value: object) -> float | None:
     """Parse an amount, which may be negative, as a refund's is."""
-    if (number := parse_number(value)) is not None and math.isfinite(number):
-        return number
     try:
-        return parse_price(value)
+        number = parse_number(value)
+        amount = number if number is not None and math.isfinite(number) else parse_price(value)
     except RecordError:
-        raise wrong("value", value, "an amount such as 12.99") from None
+        amount = math.inf
+    if amount is not None and abs(amount) >= _LARGEST_AMOUNT:
+        raise wrong("value", value, f"an amount such as 12.99, below {_LARGEST_AMOUNT:g}")
+    return amount
 
 
 def derived_id(user_id: str, item_id: str, timestamp: float, kind: str | None) -> str:

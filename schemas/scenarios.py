@@ -66,8 +66,8 @@ class ListSettings(Struct, frozen=True):
 
     def experiment(self, split: str) -> str:
         """Return an id for the split as it is defined. Other weights or arms make another test."""
-        arms = [(arm, weight, self.scenario(arm)) for arm, weight in self.splits[split].items()]
-        return stable_id(split, msgspec.json.encode(arms).decode())
+        arms = {arm: (weight, self.scenario(arm)) for arm, weight in self.splits[split].items()}
+        return stable_id(split, msgspec.json.encode(arms, order="deterministic").decode())
 
     def check(self, name: str, *, has_items: bool) -> None:
         """Raise a RecordError unless a request can be answered under this scenario or split."""

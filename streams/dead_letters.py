@@ -1,7 +1,7 @@
 """What both runtimes do with dead letters: tell whose they are, and report on retrying them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import msgspec
@@ -10,7 +10,6 @@ from msgspec import Struct
 from tidemem.schemas.fields import fields_of
 from tidemem.schemas.names import fold
 from tidemem.schemas.wire import DeadLetter, Interaction
-from tidemem.state.markers import Markers
 from tidemem.streams.stage import Topic
 
 _USER_FIELDS = {"userid", "mergefrom", *fields_of(Interaction)["user_id"].names.split()}
@@ -29,10 +28,10 @@ class Dismissed(Struct, frozen=True):
     dismissed: int
 
 
-def is_forgotten(key: bytes | None, letter: DeadLetter, forgotten: Markers) -> bool:
-    """Return whether the letter may be a forgotten user's."""
+def is_about(key: bytes | None, letter: DeadLetter, is_wanted: Callable[[str], object]) -> bool:
+    """Return whether the letter may be that of a user whose id `is_wanted`."""
     is_item = letter.topic.endswith((Topic.ITEMS, Topic.ITEMS_BY_ID))
-    return bool(forgotten.rows) and not is_item and any(map(forgotten.of, _users_in(key, letter)))
+    return not is_item and any(map(is_wanted, _users_in(key, letter)))
 
 
 def _users_in(key: bytes | None, letter: DeadLetter) -> set[str]:

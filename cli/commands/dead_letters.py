@@ -29,7 +29,7 @@ def run(arguments: Namespace) -> None:
         raise InputError("say whose letters with either --kafka HOST:PORT, or --url for `serve`")
     if arguments.all and (arguments.url or arguments.action != "list"):
         raise InputError("--all is for `dead-letters list` on Kafka, which alone keeps the rest")
-    found = _on_kafka(arguments) if arguments.url is None else asyncio.run(_on_server(arguments))
+    found = _on_kafka(arguments) if arguments.url is None else _on_server(arguments)
     if arguments.action == "list":
         lines: list[Text] = []
         for letter in found:
@@ -67,21 +67,27 @@ def _on_kafka(arguments: Namespace) -> Any:
     )
 
 
-async def _on_server(arguments: Namespace) -> Any:
+def _on_server(arguments: Namespace) -> Any:
     from tidemem.schemas.wire import DeadLetter
     from tidemem.streams.dead_letters import Dismissed, Retried
     from tidemem.streams.http.client import open_client
-    from tidemem.streams.http.node import Changes
+    from tidemem.streams.http.node import Changes, UnavailableError
     from tidemem.streams.kafka.connection import load_config
 
-    async with open_client(arguments.url, load_config(arguments.config).http_token) as client:
-        if arguments.action == "retry":
-            return await client.call("POST", "/dead-letters/retry", None, Retried)
-        if arguments.action == "dismiss":
-            return await client.call("DELETE", "/dead-letters", None, Dismissed)
-        page = await client.call("GET", "/dead-letters", None, Changes)
-        letters = page.records
-        while page.next < page.end:
-            path = f"/dead-letters?after={page.next}&end={page.end}"
-            letters += (page := await client.call("GET", path, None, Changes)).records
-        return msgspec.convert(letters, list[DeadLetter])
+    async def ask() -> Any:
+        async with open_client(arguments.url, load_config(arguments.config).http_token) as client:
+            if arguments.action == "retry":
+                return await client.call("POST", "/dead-letters/retry", None, Retried)
+            if arguments.action == "dismiss":
+                return await client.call("DELETE", "/dead-letters", None, Dismissed)
+            page = await client.call("GET", "/dead-letters", None, Changes)
+            letters = page.records
+            while page.next < page.end:
+                path = f"/dead-letters?after={page.next}&end={page.end}"
+                letters += (page := await client.call("GET", path, None, Changes)).records
+            return msgspec.convert(letters, list[DeadLetter])
+
+    try:
+        return asyncio.run(ask())
+    except UnavailableError as error:
+        raise InputError(f"{error}. Check --url.") from None

@@ -1,20 +1,23 @@
 """The exposures table, filed by user, and its sums for each arm."""
 
 from collections.abc import Collection, Iterator
+from decimal import Decimal, localcontext
 
 from msgspec import Struct
 
 from tidemem.schemas.tables import Exposure, Key
 
+_DIGITS = 80
+
 
 class Tally(Struct, gc=False):
-    """Sums over the users of one arm."""
+    """Sums over the users of one arm. They are exact, so a removed outlier leaves no error."""
 
     users: int = 0
     responders: int = 0
     payers: int = 0
-    revenue: float = 0.0
-    squares: float = 0.0  # of each user's revenue
+    revenue: Decimal = Decimal(0)
+    squares: Decimal = Decimal(0)  # of each user's revenue
 
 
 Tallies = dict[str, dict[str, Tally]]  # by experiment and arm
@@ -27,9 +30,11 @@ def retally(tallies: Tallies, earlier: Exposure | None, row: Exposure | None) ->
             tally = tallies.setdefault(exposure.experiment, {}).setdefault(exposure.arm, Tally())
             tally.users += sign
             tally.responders += sign * exposure.has_responded
-            tally.payers += sign * (exposure.revenue > 0)
-            tally.revenue += sign * exposure.revenue
-            tally.squares += sign * exposure.revenue**2
+            with localcontext(prec=_DIGITS):
+                revenue = round(Decimal(exposure.revenue), 6)
+                tally.payers += sign * (revenue > 0)
+                tally.revenue += sign * revenue
+                tally.squares += sign * revenue**2
 
 
 class Exposures:

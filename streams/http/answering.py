@@ -52,6 +52,9 @@ class RequestBatcher:
     async def _store_exposures(self) -> None:
         """Store them in the background, so that no list waits for the disk or the broker."""
         while sends := [self._unstored.popleft() for _ in range(len(self._unstored))]:
+            # A user may have been forgotten while their request waited for a model.
+            covers = self._node.context.view.forgotten.covers
+            sends = [s for s in sends if not covers(s.record.user_id, s.record.exposure.known)]
             try:
                 await self._node.accept(sends)
             except UnavailableError as error:

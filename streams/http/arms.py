@@ -56,5 +56,5 @@ def _compared(tallies: Mapping[str, Tally]) -> list[Arm]:
 
 
 def _estimates(tally: Tally, alpha: float) -> tuple[Estimate, Estimate]:
-    revenue = mean(tally.revenue, tally.squares, tally.users, tally.payers, alpha)
+    revenue = mean(float(tally.revenue), float(tally.squares), tally.users, tally.payers, alpha)
     return rate(tally.responders, tally.users, alpha), revenue

@@ -1,12 +1,11 @@
 """The dead letters of `serve`, which stay in its data folder until they are dealt with."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import cast
 
 from tidemem.schemas.messages import Envelope
-from tidemem.state.markers import Markers
-from tidemem.streams.dead_letters import Dismissed, Retried, is_forgotten
+from tidemem.streams.dead_letters import Dismissed, Retried, is_about
 from tidemem.streams.http.node import Changes
 from tidemem.streams.local.database import Queued
 from tidemem.streams.local.journal import Journal
@@ -41,24 +40,27 @@ class DeadLetters:
                 incomplete += len(letters) - len(whole)
         return Retried(sent, incomplete)
 
-    async def dismiss(self, only: Markers | None = None) -> Dismissed:
-        """Delete every letter, or `only` those of the forgotten users."""
+    async def dismiss(self, only_of: Callable[[str], object] | None = None) -> Dismissed:
+        """Delete every letter, or only those of the users whose ids pass a test."""
         count = 0
         async with self._turn:
-            async for letters in self._pages():
-                if only is not None:
-                    letters = [
-                        q for q in letters if is_forgotten(cast(bytes, q.key), q.record, only)
-                    ]
+            async for letters in self._pages(only_of):
                 await self._stages.send([], replacing=letters)
                 count += len(letters)
         return Dismissed(count)
 
-    async def _pages(self) -> AsyncIterator[list[Queued]]:
+    async def has_any_of(self, user_id: str) -> bool:
+        return any([bool(letters) async for letters in self._pages(user_id.__eq__)])
+
+    async def _pages(
+        self, only_of: Callable[[str], object] | None = None
+    ) -> AsyncIterator[list[Queued]]:
         """Yield the letters that there are now, and none that come meanwhile."""
         after, end = 0, self._journal.last_id
         while letters := await self._read(after, end):
-            yield letters
+            yield [
+                q for q in letters if not only_of or is_about(cast(bytes, q.key), q.record, only_of)
+            ]
             after = letters[-1].id
 
     async def _read(self, after: int, until: int) -> list[Queued]:

@@ -3,6 +3,7 @@
 import asyncio
 import heapq
 import logging
+import math
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -132,6 +133,9 @@ class LocalNode:
         with self.tools.lms.hurried():
             await self._stages.barrier(BEFORE_AN_ERASURE)
         until = covering_expired(until, self.context)
+        if await self._letters.has_any_of(user_id):  # which may be all that is left of them
+            marker = view.forgotten.of(user_id)
+            until = max(until or 0.0, math.nextafter(marker.until, math.inf) if marker else 0.0)
         erasure = await self._lock.run(lambda: erasure_of(user_id, view, until))
         if erasure is None:
             return None
@@ -202,7 +206,7 @@ class LocalNode:
                 # A reply that is still on its way would be cached after the rest had gone.
                 await lock.until_no_model_is_awaited(since_before=generation)
             await lock.run(lambda: self._journal.drop(Topic.REFLECTIONS, self._is_forgotten))
-            await self._letters.dismiss(only=view.forgotten)
+            await self._letters.dismiss(only_of=view.forgotten.of)
         gone = {marker.user_hash for marker in list(view.forgotten.rows.values())}
         if generation != self._scrubbed or CACHES in self._cleanup.failures:
             with self._cleanup.clearing(CACHES):

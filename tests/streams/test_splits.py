@@ -1,6 +1,7 @@
 """A split counts each user once, and its counts are stored like any other table."""
 
 from contextlib import contextmanager
+from copy import deepcopy
 
 import pytest
 from builders import Driver, event, shelf
@@ -76,15 +77,29 @@ def test_counts_outlast_a_restart_and_go_with_a_forgotten_user(start, tmp_path):
         eventually(lambda: USER.encode() not in bytes_under(getattr(server, "data", tmp_path)))
 
 
-def test_other_weights_begin_another_test(tmp_path):
+def test_other_weights_begin_another_test_and_another_order_does_not(tmp_path):
     with served(tmp_path / "data", lists=lists_of(SPLIT, tmp_path)) as server:
         list_id(server, "ann")
         eventually(lambda: totals(server) == [1, 0, 0])
+    reordered = lists_of("lists.splits.shelf = {trending = 1, new = 1}", tmp_path)
+    with served(tmp_path / "data", lists=reordered) as server:
+        assert totals(server) == [1, 0, 0]
     reweighted = lists_of(SPLIT.replace("new = 1", "new = 2"), tmp_path)
     with served(tmp_path / "data", lists=reweighted) as server:
         assert totals(server) == [0, 0, 0]
         server.post("/recommendations", {"user_id": "ann", "scenario": "shelf"})
         eventually(lambda: totals(server) == [1, 0, 0])
+
+
+def test_an_absurd_value_stops_nothing_and_leaves_no_trace_once_it_is_corrected(tmp_path):
+    shop = Driver(shelf(), lists=lists_of(SPLIT, tmp_path))
+    for user in SHOPPERS:
+        shop.ask(user, scenario="shelf")
+    shop.send(*(event(user, "tea0", 1, value=0.1) for user in SHOPPERS[1:]))
+    before = deepcopy(shop.view.exposures.tallies)
+    for day, value in enumerate((1e200, 9e14, 0), 2):
+        shop.send(event(USER, "tea0", day, event_id="order", value=value))
+        assert (shop.view.exposures.tallies == before) == (value != 9e14)
 
 
 def test_an_exposure_expires_as_an_event_does(tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ from aiokafka.admin import RecordsToDelete
 
 from tidemem.schemas.wire import DeadLetter
 from tidemem.state.markers import Markers
-from tidemem.streams.dead_letters import is_forgotten
+from tidemem.streams.dead_letters import is_about
 from tidemem.streams.kafka.cluster import Cluster, Offsets
 from tidemem.streams.kafka.dead_letters import RETRIES
 from tidemem.streams.kafka.sender import BATCH_BYTES, Message, size_of
@@ -57,7 +57,7 @@ async def _write_again(
     kept: list[Message] = []
     size = dropped = 0
     async for record in cluster.read({tp: span}):
-        if is_forgotten(record.key, _letter_in(record), forgotten):
+        if forgotten.rows and is_about(record.key, _letter_in(record), forgotten.of):
             dropped += 1
             continue
         kept.append((record.key, record.value))

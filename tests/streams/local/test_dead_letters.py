@@ -31,6 +31,8 @@ def test_a_price_that_came_before_its_item_can_be_retried(tmp_path, tidemem, mon
         assert letters("dismiss") == {"dismissed": 1}
     with served(tmp_path / "data") as server:
         assert letters() == {"dead_letters": []}
+    code, _, errors = tidemem("dead-letters", "--url", server.url)
+    assert (code, "Check --url" in errors) == (2, True)
 
 
 def test_an_erasure_takes_its_users_letters_and_no_others(tmp_path):
@@ -44,3 +46,13 @@ def test_an_erasure_takes_its_users_letters_and_no_others(tmp_path):
         assert len(server.json("/dead-letters")["records"]) == 1
         held = bytes_under(tmp_path / "data")
         assert (USER.encode() in held, b"bob" in held) == (False, True)
+
+
+def test_a_user_who_left_only_a_letter_can_be_forgotten_each_time(tmp_path):
+    with served(tmp_path / "data") as server:
+        for at in (START, START + 1):
+            server.post("/preferences", {"user_id": USER, "timestamp": at, "remove": "0"})
+            server.settle()
+            assert USER.encode() in bytes_under(tmp_path / "data")
+            assert server.call("DELETE", f"/users/{USER}")[0] == 200
+            assert USER.encode() not in bytes_under(tmp_path / "data")
