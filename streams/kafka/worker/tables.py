@@ -16,6 +16,7 @@ import msgspec
 import rocksdict
 from aiokafka import ConsumerRecord
 from faust.stores import rocksdb
+from faust.types import TP
 from msgspec.msgpack import decode, encode
 
 from tidemem.operators.erasure.trace import users_of
@@ -73,6 +74,11 @@ class RocksStore(rocksdb.Store):
     def end_of(self, partition: int) -> int:
         """Return the offset of the changelog up to which the partition has every row."""
         return int(self._db(partition).get(self.offset_key) or -1) + 1
+
+    def persisted_offset(self, tp: TP) -> int:
+        """Return the last stored offset, or -1. Given None, Faust can seek to it in a rebalance."""
+        offset = super().persisted_offset(tp)
+        return -1 if offset is None else offset
 
     def get_row(self, partition: int, table: Table, *key: str) -> bytes | None:
         found: bytes | None = self._db(partition).get(encode_key(table, key))

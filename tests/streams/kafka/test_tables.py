@@ -2,9 +2,11 @@
 
 import asyncio
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 from builders import DAY, START, Driver, shelf
+from faust.types import TP
 from planted import LOG, USER, bytes_under, echo, traces
 from scripted_lm import scripted
 
@@ -141,3 +143,14 @@ def test_a_sweep_finds_the_owners_of_expired_events_and_notes(store, tables):
         ("memory-jobs", "user:early"),
     }
     assert not traces(sends)
+
+
+def test_a_partition_that_a_rebalance_adds_in_mid_recovery_is_read_from_its_start(store):
+    async def recovering():
+        recovery, tp = store.app.tables.recovery, TP("p.changelog", 0)
+        recovery.add_standby(store.table, tp)  # after Faust has given the others their offsets
+        await recovery._seek_offsets(consumer, {tp}, recovery.standby_offsets, "standby")
+
+    consumer = SimpleNamespace(seek_wait=AsyncMock())
+    asyncio.run(recovering())
+    consumer.seek_wait.assert_awaited_once_with({("p.changelog", 0): 0})
