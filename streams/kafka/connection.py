@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import random
 import re
 import ssl
 import tomllib
@@ -18,7 +19,13 @@ import msgspec
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.consumer.fetcher import PartitionRecords
-from aiokafka.errors import KafkaError, KafkaTimeoutError, KafkaUnavailableError, UnknownError
+from aiokafka.errors import (
+    KafkaConnectionError,
+    KafkaError,
+    KafkaTimeoutError,
+    KafkaUnavailableError,
+    UnknownError,
+)
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 
@@ -45,7 +52,18 @@ def _is_abort_marker(self: object, batch: Any) -> bool:
     return marker is not None and ControlRecord.parse(marker.key) == ABORT_MARKER
 
 
+def _random_broker(client: Any) -> int:
+    """Return any known broker. aiokafka's own gives None, and its callers then fail an assertion.
+
+    A broker that is starting names no brokers, so a client that began with it knows none.
+    """
+    if not (brokers := list(client.cluster.brokers())):
+        raise KafkaConnectionError("the broker that answered is still starting")
+    return int(random.choice(brokers).nodeId)
+
+
 PartitionRecords._contains_abort_marker = _is_abort_marker
+aiokafka.client.AIOKafkaClient.get_random_node = _random_broker
 
 
 def is_retriable(error: Exception) -> bool:

@@ -1,16 +1,25 @@
 """Several brokers, of which one may be down, hung, or behind the others."""
 
+import asyncio
 import signal
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
-from aiokafka.errors import NotControllerError, UnknownError, UnknownTopicOrPartitionError
+from aiokafka.errors import (
+    KafkaConnectionError,
+    NotControllerError,
+    UnknownError,
+    UnknownTopicOrPartitionError,
+)
 from broker import OF_THREE, Broker, free_port
 from builders import shelf, tasteful_log
 from live import Stack, eventually
 
 from tidemem.schemas.errors import InputError
+from tidemem.streams.kafka.connection import Connection, is_retriable
 from tidemem.streams.kafka.topics import ALL, IN_SYNC, SHARED, delete_topics, topic_settings
+from tidemem.streams.kafka.worker.transactions import open_producer
 from tidemem.streams.stage import Topic
 
 pytestmark = pytest.mark.slow
@@ -85,3 +94,15 @@ def test_topics_are_deleted_though_the_controller_has_just_moved(stack, monkeypa
     stack.run(delete_topics(stack.cluster))
     assert not refusals
     eventually(lambda: not (stack.run(stack.cluster.refresh()) or stack.cluster.partition_counts))
+
+
+def test_a_producer_that_meets_a_starting_broker_can_be_opened_again(monkeypatch):
+    async def opening():
+        async with open_producer(cluster, "name"):
+            pass
+
+    monkeypatch.setattr("aiokafka.client.AIOKafkaClient.bootstrap", AsyncMock())  # it names none
+    cluster = SimpleNamespace(connection=Connection("127.0.0.1:1", "p."), by_live_brokers=dict)
+    with pytest.raises(KafkaConnectionError) as raised:
+        asyncio.run(opening())
+    assert is_retriable(raised.value)
