@@ -10,7 +10,7 @@ from tidemem.schemas.tables import Exposure, Key
 _DIGITS = 80
 
 
-class Tally(Struct, gc=False):
+class Tally(Struct, frozen=True, gc=False):
     """Sums over the users of one arm. They are exact, so a removed outlier leaves no error."""
 
     users: int = 0
@@ -23,18 +23,29 @@ class Tally(Struct, gc=False):
 Tallies = dict[str, dict[str, Tally]]  # by experiment and arm
 
 
-def retally(tallies: Tallies, earlier: Exposure | None, row: Exposure | None) -> None:
-    """Change the sums for a row that is added, replaced or deleted."""
+def retallied(tallies: Tallies, earlier: Exposure | None, row: Exposure | None) -> Tallies:
+    """Return the sums after a row is added, replaced or deleted.
+
+    The given ones do not change, so `/status` can read them without waiting for a batch.
+    """
     for exposure, sign in ((earlier, -1), (row, 1)):
         if exposure:
-            tally = tallies.setdefault(exposure.experiment, {}).setdefault(exposure.arm, Tally())
-            tally.users += sign
-            tally.responders += sign * exposure.has_responded
-            with localcontext(prec=_DIGITS):
-                revenue = round(Decimal(exposure.revenue), 6)
-                tally.payers += sign * (revenue > 0)
-                tally.revenue += sign * revenue
-                tally.squares += sign * revenue**2
+            arms = tallies.get(exposure.experiment, {})
+            tally = _added(arms.get(exposure.arm, Tally()), exposure, sign)
+            tallies = tallies | {exposure.experiment: arms | {exposure.arm: tally}}
+    return tallies
+
+
+def _added(tally: Tally, exposure: Exposure, sign: int) -> Tally:
+    with localcontext(prec=_DIGITS):
+        revenue = round(Decimal(exposure.revenue), 6)
+        return Tally(
+            tally.users + sign,
+            tally.responders + sign * exposure.has_responded,
+            tally.payers + sign * (revenue > 0),
+            tally.revenue + sign * revenue,
+            tally.squares + sign * revenue**2,
+        )
 
 
 class Exposures:
@@ -50,12 +61,12 @@ class Exposures:
 
     def put(self, row: Exposure) -> None:
         own = self._rows.setdefault(row.user_id, {})
-        retally(self.tallies, own.get(row.key), row)
+        self.tallies = retallied(self.tallies, own.get(row.key), row)
         own[row.key] = row
 
     def remove(self, key: Key) -> None:
         own = self._rows.get(key[0], {})
-        retally(self.tallies, own.pop(key, None), None)
+        self.tallies = retallied(self.tallies, own.pop(key, None), None)
         if not own:
             self._rows.pop(key[0], None)
 

@@ -7,8 +7,6 @@ import math
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from copy import deepcopy
-from functools import partial
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -118,7 +116,7 @@ class LocalNode:
         return await asyncio.to_thread(heapq.nsmallest, count, found)
 
     async def tallies(self) -> list[Tallies | None]:
-        return [await self._lock.run(partial(deepcopy, self.context.view.exposures.tallies))]
+        return [self.context.view.exposures.tallies]
 
     async def accept(self, sends: Sequence[Send]) -> None:
         topics = {*FEEDS_NOTES, Topic.EXAMPLES}

@@ -22,7 +22,7 @@ from msgspec.msgpack import decode, encode
 from tidemem.operators.erasure.trace import users_of
 from tidemem.schemas.errors import InputError
 from tidemem.schemas.tables import AppliedEdit, Merge, Note, Table, is_user, owner_id, user_hash
-from tidemem.state.owned.exposures import Tallies, retally
+from tidemem.state.owned.exposures import Tallies, retallied
 from tidemem.streams.cleanup import require_room
 from tidemem.streams.kafka.codec import (
     NO_ROW,
@@ -128,7 +128,8 @@ class RocksStore(rocksdb.Store):
         if exposures := [key for key in rows if key.startswith(_EXPOSURES)]:
             tallies = self.tallies(partition)
             for versions in ((db.get(key), rows[key]) for key in exposures):
-                retally(tallies, *(row and decode_row(Table.EXPOSURES, row) for row in versions))
+                before, after = (row and decode_row(Table.EXPOSURES, row) for row in versions)
+                tallies = retallied(tallies, before, after)
             batch.put(_TALLIES, encode(tallies))
         for key, value in rows.items():
             if key.startswith(_INDEXED):
