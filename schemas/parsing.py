@@ -4,11 +4,11 @@ import math
 import re
 import reprlib
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from typing import Any
+from typing import Any, get_type_hints
 from uuid import UUID
 
 from tidemem.schemas.attributes import OnLostField, parse_attributes
@@ -30,6 +30,7 @@ from tidemem.schemas.wire import (
 )
 
 Fields = Mapping[str, Any]
+_Parser = Callable[[object, str], object]  # of a value and its field's name
 
 MILLISECONDS_FROM = 1e11
 PER_SECOND = {"microseconds": 10**6, "nanoseconds": 10**9}
@@ -133,34 +134,33 @@ def parse_kind(value: object) -> str | None:
 
 
 def parse_item(fields: Fields, lose: OnLostField = ignore_lost_field) -> Item:
-    """Parse an item. A bad price or attribute costs only itself, unless the record is partial."""
+    """Parse an item. A bad number or attribute costs only itself, unless the record is partial."""
     item_id = parse_real_id(fields.get("item_id"), "item_id")
     if parse_flag(fields.get("deleted"), "deleted"):
         return removed_item(item_id)
     if is_partial := parse_flag(fields.get("partial"), "partial"):
         lose = _refuse
-    try:
-        price, dates = parse_price(fields.get("price")), {}
-    except RecordError as error:
-        lose("price", error)
-        price, dates = None, {"price": NOT_GIVEN}
-    updated_at, brand = fields.get("updated_at"), parse_text(fields.get("brand"), "brand")
+    values, dates = dict[str, Any](), dict[str, float]()
+    for name, parse in _ITEM_PARSERS.items():
+        try:
+            values[name] = parse(fields.get(name), name)
+        except RecordError as error:
+            if _ITEM_TYPES[name] != float | None:
+                raise
+            lose(name, error)
+            dates[name] = NOT_GIVEN
+    updated_at = fields.get("updated_at")
     attributes = parse_attributes(fields.get("attributes"), lose)
     given = [name for name in fields if name in ("item_id", "updated_at", *ITEM_VALUES)]
     if fields.get("attributes") is not None:
         given.remove("attributes")
     return Item(
         item_id,
-        parse_text(fields.get("title"), "title"),
-        None if brand and brand.lower() == "unknown" else brand,
-        _categories(fields.get("categories")),
-        parse_text(fields.get("description"), "description"),
-        parse_available(fields.get("available")),
-        None if _is_no_id(updated_at) else parse_time(updated_at, "updated_at"),
-        price,
-        (*given, *map(attribute_slot, attributes)) if is_partial else (),
-        {name: value for name, value in attributes.items() if value is not None},
-        dates,
+        updated_at=None if _is_no_id(updated_at) else parse_time(updated_at, "updated_at"),
+        partial=(*given, *map(attribute_slot, attributes)) if is_partial else (),
+        attributes={name: value for name, value in attributes.items() if value is not None},
+        dates=dates,
+        **values,
     )
 
 
@@ -282,16 +282,23 @@ def parse_number(value: object) -> float | None:
     return None
 
 
-def parse_rating(value: object) -> float | None:
-    """Parse a number, of which 0 is none, or a thumb such as `true`."""
+def parse_optional_number(value: object, field: str) -> float | None:
+    """Parse a finite number. A blank, or a placeholder such as `NULL`, is none."""
     if is_blank(value) or (isinstance(value, str) and value.strip().lower() in _NO_NUMBER):
         return None
-    rating = parse_number(value)
-    if rating is None and (thumb := _spelled_flag(value)) is not None:
+    if (number := parse_number(value)) is None or math.isinf(number):
+        raise wrong(field, value, "a number")
+    return None if math.isnan(number) else number
+
+
+def parse_rating(value: object) -> float | None:
+    """Parse a number, of which 0 is none, or a thumb such as `true`."""
+    try:
+        return parse_optional_number(value, "rating") or None
+    except RecordError:
+        if (thumb := _spelled_flag(value)) is None:
+            raise
         return THUMBS[thumb]
-    if rating is None or math.isinf(rating):
-        raise wrong("rating", value, "a number")
-    return None if rating == 0 or math.isnan(rating) else rating
 
 
 def parse_text(value: object, field: str) -> str | None:
@@ -307,6 +314,11 @@ def parse_text(value: object, field: str) -> str | None:
     if isinstance(value, list | tuple) and not any(isinstance(p, list | tuple) for p in value):
         return " ".join(filter(None, (parse_text(part, field) for part in value))) or None
     raise wrong(field, value, "text")
+
+
+def _brand(value: object, field: str) -> str | None:
+    brand = parse_text(value, field)
+    return None if brand and brand.lower() == "unknown" else brand
 
 
 def _categories(value: object) -> tuple[str, ...]:
@@ -402,3 +414,19 @@ def _is_no_id(value: object) -> bool:
 def wrong(field: str, value: object, expected: str) -> RecordError:
     """Return the error for a field whose value is not what was expected."""
     return RecordError(f"{field} is {reprlib.repr(value)}; expected {expected}")
+
+
+# An item's field is parsed as its type says, unless it has a parser of its own.
+_BY_TYPE: dict[object, _Parser] = {str | None: parse_text, float | None: parse_optional_number}
+_BY_NAME: dict[str, _Parser] = {
+    "brand": _brand,
+    "categories": lambda value, _: _categories(value),
+    "available": lambda value, _: parse_available(value),
+    "price": lambda value, _: parse_price(value),
+}
+_ITEM_TYPES = get_type_hints(Item)
+_ITEM_PARSERS = {
+    name: _BY_NAME.get(name) or _BY_TYPE[_ITEM_TYPES[name]]
+    for name in ITEM_VALUES
+    if name != "attributes"
+}

@@ -12,6 +12,7 @@ from tidemem.schemas.literals import parse_json_object
 from tidemem.schemas.parsing import (
     parse_interaction,
     parse_item,
+    parse_optional_number,
     parse_time,
 )
 from tidemem.schemas.requests import parse_request
@@ -102,3 +103,11 @@ def test_any_value_is_refused_cleanly_or_survives_the_wire(parse, good, data):
     with contextlib.suppress(RecordError):
         record = parse(fields)
     assert parse(parse_json_object(msgspec.json.encode(record))) == record
+
+
+def test_an_optional_number_is_finite_or_absent():
+    read = [parse_optional_number(v, "grams") for v in ("2,5", -5, 0, "NULL", " ", float("nan"))]
+    assert read == [2.5, -5, 0, None, None, None]
+    for bad in ("2 kg", "1e999", True, [1]):
+        with pytest.raises(RecordError, match=r"grams is .*; expected a number"):
+            parse_optional_number(bad, "grams")
