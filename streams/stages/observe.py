@@ -42,8 +42,9 @@ def observe(batch: Sequence[Interaction | UserJob], context: StageContext) -> Ef
         means = meaning(event.kind, event.rating, low, settings.feedback)
         visits.setdefault(event.user_id, []).append(event)
         effects.put(Table.EVENTS, event)
-        # A rival, or a guest's event, has been counted already, label and all.
-        if means.is_for and event.key not in view.events and event.merged_at is None:
+        # A corrected event, or a merged guest's, has been counted already.
+        is_first_seen = event.key not in view.events and event.merged_at is None
+        if is_first_seen and means.is_for:
             choices.append(event)
         is_news = means.is_for or means.effect == Effect.DISLIKE
         if is_news and context.memory_lm and context.reflects_on(event):
