@@ -29,6 +29,7 @@ from tidemem.streams.embedded import EmbeddedRuntime
 from tidemem.streams.stage import StageContext, Topic
 
 REVIEW = "It works well on my curly hair, and I am glad that it has no perfume."  # Beauty has none
+TIMEOUT = 3600.0  # on a slow server, a call that was given up would pass for a quick one
 
 
 @dataclass
@@ -76,7 +77,7 @@ def reflector(url, concurrency, events):
             batch = records[first : first + BATCH]
             run(runtime, topic, [Envelope(msgspec.json.encode(record)) for record in batch])
     with tempfile.TemporaryDirectory() as name:
-        model = open_model(url, "TIDEMEM_LM_API_KEY", Path(name), ModelLimits(concurrency))
+        model = open_model(url, "TIDEMEM_LM_API_KEY", Path(name), ModelLimits(concurrency, TIMEOUT))
         context = replace(context, instruction_encoder=CachedEncoder(encoder, Path(name)))
         yield Reflector(context, model, _distinct(log, items))
 

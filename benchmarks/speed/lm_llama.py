@@ -4,7 +4,7 @@
 
 The model is SmolLM2-135M; see scripts/small_lm.py. The two sides take turns, and a turn has three
 prompts for each slot, so no slot still holds a prompt when it comes again. A reply can vary with
-what shares its batch in the server, so each side also says how many tokens were written for it.
+what shares its batch in the server, so the sides are compared by the tokens written in a second.
 """
 
 import asyncio
@@ -59,15 +59,15 @@ def measure(seconds=SECONDS) -> list[dict]:
             calls = len(recorded.bodies)
             if sum(took for took, _ in ours + bare) * (1 + 1 / len(ours)) > seconds:
                 break
-    (ours, our_tokens), (bare, bare_tokens) = np.sum(ours, axis=0), np.sum(bare, axis=0)
+    ours, bare = (tokens / took for took, tokens in (np.sum(ours, axis=0), np.sum(bare, axis=0)))
     return [
         {
             "what": f"LM_Mem on llama.cpp, {calls:,} calls to SmolLM2-135M",
-            "ours": f"{calls / ours:.2f} calls/s ({our_tokens:,.0f} tokens)",
-            "beside": f"a bare async client, {calls / bare:.2f} calls/s ({bare_tokens:,.0f})",
-            "result": f"{bare / ours:.1%}",
+            "ours": f"{ours:.1f} tokens/s",
+            "beside": f"a bare async client, {bare:.1f} tokens/s",
+            "result": f"{ours / bare:.1%}",
             "target": "90%",
-            "met": bool(bare >= 0.9 * ours),
+            "met": bool(ours >= 0.9 * bare),
         }
     ]
 
