@@ -139,6 +139,15 @@ def test_of_a_guests_and_a_users_facts_the_later_stands_and_a_removed_one_stays_
     assert {note.text for note in facts(pipeline)} == {"Really dislikes yoga", "Really likes tent"}
 
 
+def test_a_fact_that_the_guest_removed_stays_gone_and_leaves_the_accounts_own(start):
+    pipeline = start()
+    reviews = [("ann", "likes yoga"), ("guest", "dislikes yoga"), ("guest", "likes tent")]
+    pipeline.send_daily([event(u, f"tea{n}", n, text=text) for n, (u, text) in enumerate(reviews)])
+    pipeline.remove("guest", *facts(pipeline, "guest"), day=3)
+    pipeline.merge("guest", "ann", day=4)
+    assert [note.text for note in facts(pipeline)] == ["Really likes yoga"]
+
+
 def test_a_merge_leaves_the_account_no_more_facts_than_a_user_keeps(start):
     pipeline, users = start(), ("ann", "guest")
     pipeline.send_daily([event(users[n % 2], "tea0", n, text=f"likes topic{n}") for n in range(20)])
