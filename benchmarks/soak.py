@@ -96,7 +96,7 @@ class Soak:
 
         def is_open():
             ends = self.stack.run(cluster.ends(changelog))
-            stable = self.stack.run(cluster._stable.end_offsets(changelog))
+            stable = self.stack.run(cluster.stable_ends(changelog))
             return any(stable[tp] < ends[tp] for tp in changelog)
 
         deadline = time.monotonic() + AIM_SECONDS

@@ -18,7 +18,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 try:
@@ -40,6 +41,7 @@ _JARS = {
     "lib": ("jackson-annotations",),
 }
 _START_SECONDS = 90
+_KEEPER_CONNECTIONS = 16
 OF_THREE = {  # Kafka's own defaults, for a cluster
     "offsets.topic.replication.factor": 3,
     "transaction.state.log.replication.factor": 3,
@@ -95,6 +97,7 @@ class Broker:
             "dataDir": self._folder / "zookeeper",
             "clientPortAddress": "127.0.0.1",
             "clientPort": self._keeper_port,
+            "maxClientCnxns": _KEEPER_CONNECTIONS,
             "tickTime": 500,
             "forceSync": "no",
         }
@@ -129,6 +132,17 @@ class Broker:
 
     def send_signal(self, sent: signal.Signals, number: int = 0) -> None:
         self._processes[_name(number)].send_signal(sent)
+
+    def address_of(self, number: int) -> str:
+        return f"127.0.0.1:{self._ports[number]}"
+
+    @contextmanager
+    def admitting_no_broker(self) -> Iterator[None]:
+        """Take ZooKeeper's free connections, so that a broker which wakes cannot rejoin yet."""
+        with ExitStack() as held:
+            for _ in range(_KEEPER_CONNECTIONS):
+                held.enter_context(socket.create_connection(("127.0.0.1", self._keeper_port)))
+            yield
 
     def _launch(self, name: str, main: str, properties: Mapping[str, object], port: int) -> None:
         if _listening(port):

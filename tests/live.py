@@ -239,7 +239,6 @@ class Stack:
 
     def verify(self):
         """Each event that was sent is once in the tables, its user's notes and its item's count."""
-        self.run(self.cluster.await_leaders())
         self.runtime.drain()
         tables = {table.value: {} for table in Table}
         for record in self.changelog():

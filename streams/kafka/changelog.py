@@ -16,7 +16,6 @@ async def live_records(
     cluster: Cluster, advance: Callable[[int], None]
 ) -> AsyncIterator[RawRecord]:
     """Yield the latest version of each row that has not been deleted, a partition at a time."""
-    await cluster.await_leaders()
     for tp, span in (await cluster.spans(CHANGELOG)).items():
         latest = ScratchFile("offset INTEGER PRIMARY KEY, key UNIQUE, value")
         async for record in cluster.read({tp: span}):

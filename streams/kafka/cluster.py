@@ -15,28 +15,23 @@ from collections.abc import (
     Mapping,
 )
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from functools import partial
 from typing import TypeVar
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import (
-    GroupLoadInProgressError,
-    KafkaConnectionError,
-    KafkaError,
-    NotLeaderForPartitionError,
-    for_code,
-)
-from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka.errors import GroupLoadInProgressError, KafkaConnectionError, KafkaError, for_code
 from aiokafka.structs import OffsetAndMetadata
 
 from tidemem.schemas.errors import InputError
 from tidemem.streams.kafka.connection import (
+    ANSWER_SECONDS,
     BROKER_ERRORS,
     REQUEST_SECONDS,
     Connection,
-    ignoring_outages,
     is_retriable,
 )
+from tidemem.streams.kafka.leaders import confirm_leaders, find_coordinator
 
 WORKERS = "workers"  # their consumer group
 
@@ -107,14 +102,22 @@ class Cluster:
             )
 
     async def beginnings(self, partitions: Collection[TopicPartition]) -> Offsets:
-        return dict(await _tracking(self._offsets, partitions).beginning_offsets(partitions))
+        consumer = await _confirmed(self._offsets, partitions)
+        return dict(await consumer.beginning_offsets(partitions))
 
     async def ends(self, partitions: Collection[TopicPartition]) -> Offsets:
-        return dict(await _tracking(self._offsets, partitions).end_offsets(partitions))
+        consumer = await _confirmed(self._offsets, partitions)
+        return dict(await consumer.end_offsets(partitions))
+
+    async def stable_ends(self, partitions: Collection[TopicPartition]) -> Offsets:
+        """Return where each partition's first open transaction begins, or else its end."""
+        consumer = await _confirmed(self._stable, partitions)
+        return dict(await consumer.end_offsets(partitions))
 
     async def offsets_at(self, partitions: Collection[TopicPartition], moment: float) -> Offsets:
         """Return the first offset since that Unix time, for the partitions that have one."""
-        found = await self._offsets.offsets_for_times(dict.fromkeys(partitions, int(1000 * moment)))
+        consumer = await _confirmed(self._offsets, partitions)
+        found = await consumer.offsets_for_times(dict.fromkeys(partitions, int(1000 * moment)))
         return {tp: first.offset for tp, first in found.items() if first}
 
     async def decided(
@@ -123,39 +126,10 @@ class Cluster:
         """Return the last stable offsets, after waiting up to `patience` seconds for commits."""
         ends, deadline = await self.ends(partitions), time.monotonic() + patience
         while True:
-            stable = await _tracking(self._stable, partitions).end_offsets(partitions)
+            stable = await self.stable_ends(partitions)
             if all(stable[tp] >= ends[tp] for tp in ends) or time.monotonic() > deadline:
                 return {tp: min(end, stable[tp]) for tp, end in ends.items()}
             await asyncio.sleep(_SHORTEST_POLL)
-
-    async def await_leaders(self) -> None:
-        """Wait until every broker that answers names the same leader for each of our partitions.
-
-        A broker that wakes from a hang thinks for a moment that it still leads its partitions,
-        and reports ends that lack what its successor has stored.
-        """
-        client, names = self._offsets._client, list(map(self.name, self.partition_counts))
-
-        async def leaders_by(broker: int) -> frozenset[tuple[str, int, int]] | None:
-            with ignoring_outages("A look at the leaders"):
-                asked = MetadataRequest(names, allow_auto_topic_creation=False)
-                topics = (await client.send(broker, asked)).to_object()["topics"]
-                return frozenset(
-                    (topic["topic"], partition["partition"], partition["leader"])
-                    for topic in topics
-                    for partition in topic["partitions"]
-                )
-            return None
-
-        async def require_agreement() -> None:
-            brokers = (await self.admin.describe_cluster())["brokers"]
-            answers = await asyncio.gather(*(leaders_by(broker["node_id"]) for broker in brokers))
-            if len(set(answers) - {None}) != 1:
-                raise NotLeaderForPartitionError("the brokers disagree on the partitions' leaders")
-
-        await with_retries(require_agreement)
-        for consumer in (self._offsets, self._stable):
-            await consumer._client.force_metadata_update()
 
     def by_live_brokers(self) -> dict[str, list[str]]:
         """Return client options that bootstrap from the brokers that are up now."""
@@ -169,7 +143,8 @@ class Cluster:
 
         async def ask() -> dict[TopicPartition, OffsetAndMetadata]:
             name = self.name(group)
-            found = await self.admin.list_consumer_group_offsets(name, partitions=partitions)
+            coordinator = await find_coordinator(self.admin._client, name)
+            found = await self.admin.list_consumer_group_offsets(name, coordinator, partitions)
             if len(found) < len(partitions):  # aiokafka hides an error of the whole group
                 raise GroupLoadInProgressError(f"the offsets of {name} are not available")
             return dict(found)
@@ -219,7 +194,9 @@ class Cluster:
         """Return how many workers there are, and whether their group is stable."""
 
         async def describe() -> tuple[int, bool]:
-            (response,) = await self.admin.describe_consumer_groups([self.name(WORKERS)])
+            name = self.name(WORKERS)
+            coordinator = await find_coordinator(self.admin._client, name)
+            (response,) = await self.admin.describe_consumer_groups([name], coordinator)
             (group,) = response.to_object()["groups"]
             if group["error_code"]:
                 raise for_code(group["error_code"])()
@@ -287,10 +264,12 @@ class Cluster:
         return {tp: range(firsts[tp], ends[tp]) for tp in partitions}
 
 
-def _tracking(consumer: AIOKafkaConsumer, partitions: Iterable[TopicPartition]) -> AIOKafkaConsumer:
-    """Name all the topics to the consumer, which would take 100 ms to find out about each."""
-    for topic in {tp.topic for tp in partitions}:
-        consumer._client.add_topic(topic)
+async def _confirmed(
+    consumer: AIOKafkaConsumer, partitions: Iterable[TopicPartition]
+) -> AIOKafkaConsumer:
+    """Return the consumer, once it knows the partitions' present leaders."""
+    topics = {tp.topic for tp in partitions}
+    await with_retries(partial(confirm_leaders, consumer._client, topics), ANSWER_SECONDS)
     return consumer
 
 

@@ -30,9 +30,10 @@ from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 
 from tidemem.schemas.errors import InputError
+from tidemem.streams.kafka.leaders import update_metadata
 
 REQUEST_SECONDS = 40  # that a question is asked again for, of any broker
-_ANSWER_SECONDS = 15  # after which one broker counts as hung, and its connection is closed
+ANSWER_SECONDS = 15  # after which one broker counts as hung, and its connection is closed
 # aiokafka's five minutes would keep asking a hung broker long after it had been replaced.
 _METADATA_SECONDS = 5
 BROKER_ERRORS = (KafkaError, OSError)  # a timeout is an OSError
@@ -64,6 +65,7 @@ def _random_broker(client: Any) -> int:
 
 PartitionRecords._contains_abort_marker = _is_abort_marker
 aiokafka.client.AIOKafkaClient.get_random_node = _random_broker
+aiokafka.client.AIOKafkaClient._metadata_update = update_metadata
 
 
 def is_retriable(error: Exception) -> bool:
@@ -165,7 +167,7 @@ class Connection:
         return {
             "bootstrap_servers": self.servers,
             "client_id": "tidemem",
-            "request_timeout_ms": 1000 * _ANSWER_SECONDS,
+            "request_timeout_ms": 1000 * ANSWER_SECONDS,
             "metadata_max_age_ms": 1000 * _METADATA_SECONDS,
             "security_protocol": self.config.kafka_security_protocol,
             "sasl_mechanism": self.config.kafka_sasl_mechanism,

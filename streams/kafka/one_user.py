@@ -31,7 +31,6 @@ async def read_user(
     """Return a view of the shared state and of one user's rows."""
     home, rows = partition_of_id(user_id, manifest.partitions), HeldRows()
     theirs = (key_prefix(Table.EVENTS, user_id), key_prefix(Table.NOTES, user_owner(user_id)))
-    await cluster.await_leaders()
     spans = {tp: span for tp, span in (await cluster.spans(CHANGELOG)).items() if tp[1] == home}
     async for record in cluster.read(spans):
         if record.key.startswith(theirs):

@@ -121,7 +121,7 @@ class ReadOnlyConsumer:
         self._surveyed_at = time.monotonic()
 
     async def _read_ends(self) -> None:
-        ends = dict(await self._consumer.end_offsets(list(self._next)))
+        ends = await self._cluster.stable_ends(list(self._next))
         if shrunk := [tp for tp, end in ends.items() if end < self._next[tp]]:
             raise InputError(
                 f"partition {shrunk[0].partition} of {shrunk[0].topic} now ends before what was "

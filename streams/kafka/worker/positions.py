@@ -1,6 +1,5 @@
 """How far a lease has read its partitions, and what the broker deleted before it got there."""
 
-import asyncio
 import logging
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -10,8 +9,6 @@ from aiokafka import ConsumerRecord, TopicPartition
 from tidemem.streams.kafka.cluster import WORKERS, Cluster, Offsets
 from tidemem.streams.kafka.progress import ReadPosition, batch_of_progress, read_progress
 from tidemem.streams.kafka.sender import ProduceBatch
-
-_STALE_SECONDS = 10.0  # that a broker which was replaced may still be asked for its ends
 
 log = logging.getLogger(__name__)
 
@@ -29,9 +26,6 @@ class Positions:
         cluster, starts = self._cluster, {}
         found, saved = await cluster.commits(partitions, WORKERS), await read_progress(cluster)
         firsts, ends = await cluster.beginnings(partitions), await cluster.ends(partitions)
-        if any(found[tp].offset > ends[tp] for tp in partitions):
-            await asyncio.sleep(_STALE_SECONDS)
-            ends = await cluster.ends(partitions)
         self._saved = {tp: saved[tp] for tp in partitions if tp in saved}
         for tp in partitions:
             at = found[tp].offset

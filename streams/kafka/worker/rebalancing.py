@@ -81,7 +81,7 @@ class RebalanceListener:
         async with lease.held():
             starts = await self._cluster.retrying(partial(positions.begin, assignment.streams))
         store, changelog = self._app.store, self._app.changelog
-        # A broker that has just woken may give an end that is stale, but cannot take a record.
+        # All that earlier owners committed lies before a record that this one commits.
         own = [tp for tp in assignment.changelog if tp.partition in partitions]
         marks: ProduceBatch = {tp: [NO_ROW] for tp in (*own, self._shared)}
         await lease.begin(starts, positions.unsaved() | marks)

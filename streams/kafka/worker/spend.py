@@ -39,9 +39,8 @@ class KafkaLedger:
     async def _exchange(self, calls: int, tokens: int) -> tuple[int, int]:
         partition, consumer = self._partition, self._consumer
         value = msgspec.json.encode((calls, tokens))
-        await self._producer.send_and_wait(partition.topic, value, self._key, partition=0)
-        end = (await consumer.end_offsets([partition]))[partition]
-        while await consumer.position(partition) < end:
+        own = await self._producer.send_and_wait(partition.topic, value, self._key, partition=0)
+        while await consumer.position(partition) < own.offset:
             for record in (await consumer.getmany(timeout_ms=100)).get(partition, ()):
                 if record.key != self._key:
                     self._others[record.key] = _totals(record.value)

@@ -17,8 +17,17 @@ from builders import shelf, tasteful_log
 from live import Stack, eventually
 
 from tidemem.schemas.errors import InputError
+from tidemem.streams.kafka.cluster import WORKERS
 from tidemem.streams.kafka.connection import Connection, is_retriable
-from tidemem.streams.kafka.topics import ALL, IN_SYNC, SHARED, delete_topics, topic_settings
+from tidemem.streams.kafka.remote import open_remote
+from tidemem.streams.kafka.topics import (
+    ALL,
+    CHANGELOG,
+    IN_SYNC,
+    SHARED,
+    delete_topics,
+    topic_settings,
+)
 from tidemem.streams.kafka.worker.transactions import open_producer
 from tidemem.streams.stage import Topic
 
@@ -33,9 +42,14 @@ def test_on_three_brokers_a_record_has_two_copies_and_a_hung_broker_is_left_behi
         (topic,) = stack.run(cluster.admin.describe_topics([cluster.name(SHARED)]))
         return topic["partitions"][0]["leader"]
 
+    async def offsets_by(cluster):
+        ends = await cluster.ends(cluster.partitions(SHARED, CHANGELOG))
+        return ends | await cluster.committed(cluster.partitions(Topic.INTERACTIONS), WORKERS)
+
     log = sorted(tasteful_log(users=12), key=lambda row: row["timestamp"])
+    # Some of the woken broker's threads will wait for ZooKeeper, and others must be left to answer.
     with (
-        Broker(tmp_path, free_port(), OF_THREE) as broker,
+        Broker(tmp_path, free_port(), OF_THREE | {"num.io.threads": 32}) as broker,
         Stack(broker.address, tmp_path) as stack,
     ):
         cluster = stack.cluster
@@ -57,9 +71,15 @@ def test_on_three_brokers_a_record_has_two_copies_and_a_hung_broker_is_left_behi
         eventually(lambda: worker.call("POST", "/interactions", log[30:])[0] == 202)
         eventually(lambda: worker.metric("view_rows", kind="events") == len(log))
         eventually(lambda: worker.get("/ready").status == 200)
-        broker.send_signal(signal.SIGCONT, hung)
-        # For a moment it still thinks that it leads, and reports the ends that it last knew.
-        assert len(stack.runtime.view().events) == len(log)
+        # Until it has rejoined, it thinks that it leads, and reports the ends that it last knew.
+        with broker.admitting_no_broker():
+            stored = stack.run(offsets_by(cluster))
+            broker.send_signal(signal.SIGCONT, hung)
+            assert len(stack.runtime.view().events) == len(log)
+            for _ in range(10):  # a client asks brokers at random
+                with open_remote(Connection(broker.address_of(hung), stack.prefix), int) as late:
+                    found = late.run(offsets_by(late.cluster))
+                assert [tp for tp in stored if found[tp] < stored[tp]] == []
         stack.verify()
 
 
