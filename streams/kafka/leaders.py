@@ -8,16 +8,24 @@ which aiokafka does not read. So a leader counts here only when two brokers name
 import asyncio
 import logging
 import random
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from typing import Any
 
 from aiokafka import AIOKafkaClient, TopicPartition
-from aiokafka.errors import KafkaConnectionError, KafkaError, StaleMetadata, for_code
+from aiokafka.errors import (
+    KafkaConnectionError,
+    KafkaError,
+    NodeNotReadyError,
+    StaleMetadata,
+    for_code,
+)
 from aiokafka.protocol.coordination import FindCoordinatorRequest
 from aiokafka.protocol.metadata import MetadataRequest
 
 _SILENT_SECONDS = 0.5  # after which the next broker is asked as well
 _MOST_ASKED = 3
+
+_Send = Callable[[int, Any], Awaitable[Any]]
 
 _update_from_any_broker = AIOKafkaClient._metadata_update
 
@@ -26,10 +34,18 @@ log = logging.getLogger(__name__)
 
 async def update_metadata(client: AIOKafkaClient, cluster: Any, topics: Collection[str]) -> bool:
     """Refresh a client's metadata from two brokers that agree, and return whether they did."""
+
+    async def send(broker: int, request: Any) -> Any:
+        # At a timeout `client.send` closes the connection, under others' requests. A refresh runs
+        # in the background, and so times out whenever its event loop is left idle.
+        if not (connection := await client._get_conn(broker)):
+            raise NodeNotReadyError(f"there is no connection to broker {broker}")
+        return await connection.send(request)
+
     if len(client.cluster.brokers()) < 2:
         return bool(await _update_from_any_broker(client, cluster, topics))
     try:
-        cluster.update_metadata(await _agreed_metadata(client, topics))
+        cluster.update_metadata(await _agreed_metadata(client, send, topics))
     except KafkaError as error:
         log.info("The leaders are not known yet: %r", error)
         return False
@@ -42,7 +58,7 @@ async def confirm_leaders(client: AIOKafkaClient, topics: Collection[str]) -> No
         client.add_topic(topic)
     if not topics or len(client.cluster.brokers()) < 2:
         return
-    leaders = _leaders(await _agreed_metadata(client, topics))
+    leaders = _leaders(await _agreed_metadata(client, client.send, topics))
 
     def is_known() -> bool:
         return all(client.cluster.leader_for_partition(tp) == at for tp, at in leaders.items())
@@ -55,15 +71,16 @@ async def confirm_leaders(client: AIOKafkaClient, topics: Collection[str]) -> No
 
 async def find_coordinator(client: AIOKafkaClient, group: str) -> int:
     """Return the broker that now keeps the group's offsets."""
-    found = await _agreed(client, FindCoordinatorRequest(group, 0), lambda r: r.coordinator_id)
+    request = FindCoordinatorRequest(group, 0)
+    found = await _agreed(client, client.send, request, lambda r: r.coordinator_id)
     if found.error_code:
         raise for_code(found.error_code)(f"no broker coordinates {group}")
     return int(found.coordinator_id)
 
 
-async def _agreed_metadata(client: AIOKafkaClient, topics: Collection[str]) -> Any:
+async def _agreed_metadata(client: AIOKafkaClient, send: _Send, topics: Collection[str]) -> Any:
     request = MetadataRequest(list(topics) or None, allow_auto_topic_creation=False)
-    return await _agreed(client, request, lambda r: (set(r.brokers), _leaders(r)))
+    return await _agreed(client, send, request, lambda r: (set(r.brokers), _leaders(r)))
 
 
 def _leaders(metadata: Any) -> dict[TopicPartition, int]:
@@ -74,19 +91,30 @@ def _leaders(metadata: Any) -> dict[TopicPartition, int]:
     }
 
 
-async def _agreed(client: AIOKafkaClient, request: Any, gist: Callable[[Any], object]) -> Any:
+async def _agreed(
+    client: AIOKafkaClient, send: _Send, request: Any, gist: Callable[[Any], object]
+) -> Any:
     """Ask one broker after another, and return the answer whose gist two of them share.
 
     If only one can be reached, its answer stands.
     """
+
+    async def answer_of(broker: int) -> Any:
+        try:
+            return await send(broker, request)
+        except (KafkaError, OSError) as error:
+            log.warning("Broker %d did not say which brokers lead: %r", broker, error)
+            return None
+
     brokers = [broker.nodeId for broker in client.cluster.brokers()]
     unasked = random.sample(brokers, min(len(brokers), _MOST_ASKED))
     answers: list[Any] = []
     asking: set[asyncio.Task[Any]] = set()
     try:
-        while unasked or asking:
+        # Two that differ will soon agree, and asking them again is quicker than a hung third.
+        while unasked or (asking and len(answers) < 2):
             if unasked:
-                asking.add(asyncio.create_task(_answer(client, unasked.pop(), request)))
+                asking.add(asyncio.create_task(answer_of(unasked.pop())))
             done, asking = await asyncio.wait(
                 asking, timeout=_SILENT_SECONDS, return_when=asyncio.FIRST_COMPLETED
             )
@@ -102,15 +130,3 @@ async def _agreed(client: AIOKafkaClient, request: Any, gist: Callable[[Any], ob
     if len(answers) > 1:
         raise StaleMetadata("the brokers disagree on which of them leads")
     return answers[0]
-
-
-async def _answer(client: AIOKafkaClient, broker: int, request: Any) -> Any:
-    """Return the broker's answer, or None if it cannot be reached."""
-    if not (connection := await client._get_conn(broker)):
-        return None
-    try:
-        return await connection.send(request)
-    except (KafkaError, OSError) as error:
-        log.warning("Broker %d did not say which brokers lead: %r", broker, error)
-        connection.close()
-        return None

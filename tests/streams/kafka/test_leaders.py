@@ -3,9 +3,11 @@
 import asyncio
 from itertools import permutations
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from aiokafka import AIOKafkaClient, TopicPartition
+from aiokafka.client import ConnectionGroup
 from aiokafka.errors import KafkaError
 from aiokafka.protocol.metadata import MetadataRequest, MetadataResponse_v5
 
@@ -25,23 +27,29 @@ def metadata(leader):
 def ask(question, states, monkeypatch):
     """Ask a client that last heard from the deposed broker. It tries them in the order given."""
 
-    async def connect(number):
-        async def send(request):
+    def connection_to(number):
+        async def send(request, **options):
             if states[number] == "hung":
                 await asyncio.Future()
+            if states[number] == "late":
+                raise TimeoutError
             leader = DEPOSED if states[number] == "stale" else SUCCESSOR
             found = SimpleNamespace(error_code=0, coordinator_id=leader)
             return metadata(leader) if isinstance(request, MetadataRequest) else found
 
-        return None if states[number] == "down" else SimpleNamespace(send=send)
+        return SimpleNamespace(send=send, close=Mock())
+
+    async def connect(number, group=ConnectionGroup.DEFAULT):
+        return None if states[number] == "down" else connections[number, group]
 
     async def asking():
         client = AIOKafkaClient()
         client.cluster.update_metadata(metadata(DEPOSED))
-        client._get_conn, client._topics = connect, {LOG.topic}
+        client._conns, client._get_conn, client._topics = connections, connect, {LOG.topic}
         client.force_metadata_update = lambda: client._metadata_update(client.cluster, [LOG.topic])
         return await asyncio.wait_for(question(client), 60)
 
+    connections = {(n, ConnectionGroup.DEFAULT): connection_to(n) for n in range(3)}
     monkeypatch.setattr(leaders, "_SILENT_SECONDS", 0.001)
     monkeypatch.setattr(leaders.random, "sample", lambda brokers, count: [2, 1, 0])
     return asyncio.run(asking())
@@ -70,9 +78,19 @@ def test_the_only_broker_that_can_be_reached_is_believed(question, monkeypatch):
 
 
 @pytest.mark.parametrize("question", [leader_of_the_log, coordinator])
-@pytest.mark.parametrize("brokers", [("stale", "up", "down"), ("down", "down", "down")])
+@pytest.mark.parametrize(
+    "brokers", [("stale", "up", "down"), ("stale", "up", "hung"), ("down",) * 3]
+)
 def test_with_no_agreement_the_caller_must_ask_again(question, brokers, monkeypatch):
     for states in set(permutations(brokers)):
         with pytest.raises(KafkaError) as raised:
             ask(question, states, monkeypatch)
         assert is_retriable(raised.value)
+
+
+def test_a_refresh_that_times_out_leaves_the_connection_to_its_other_users(monkeypatch):
+    async def refresh(client):
+        assert await client.force_metadata_update()
+        return [connection.close.called for connection in client._conns.values()]
+
+    assert ask(refresh, ("late", "up", "up"), monkeypatch) == [False] * 3
