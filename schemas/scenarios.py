@@ -7,6 +7,7 @@ from enum import StrEnum
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from tidemem.schemas.errors import RecordError
 from tidemem.schemas.hashing import stable_id
@@ -57,6 +58,7 @@ class ListSettings(Struct, frozen=True):
     after_event: str = Base.HOME.value  # the scenario of the list that follows each event
     scenarios: dict[str, Scenario] = field(default_factory=dict)
     splits: dict[str, dict[str, float]] = field(default_factory=dict)  # each arm's weight
+    ended: dict[str, int] = field(default_factory=dict)  # how many tests each split has had before
 
     def scenario(self, name: str) -> Scenario | None:
         return self.scenarios.get(name) or BUILT_IN.get(name)
@@ -65,9 +67,14 @@ class ListSettings(Struct, frozen=True):
         return next(split for split, arms in self.splits.items() if arm in arms)
 
     def experiment(self, split: str) -> str:
-        """Return an id for the split as it is defined. Other weights or arms make another test."""
-        arms = {arm: (weight, self.scenario(arm)) for arm, weight in self.splits[split].items()}
-        return stable_id(split, msgspec.json.encode(arms, order="deterministic").decode())
+        """Return an id for the split's present test. Any change of weights or arms ends a test."""
+        test = (self._arms(split), self.ended.get(split, 0))
+        return stable_id(split, msgspec.json.encode(test, order="deterministic").decode())
+
+    def following(self, stored: "ListSettings") -> "ListSettings":
+        """Return these settings as they replace the stored ones, so that no ended test resumes."""
+        ending = [split for split in stored.splits if stored._arms(split) != self._arms(split)]
+        return replace(self, ended=dict(Counter(stored.ended) + Counter(ending)))
 
     def check(self, name: str, *, has_items: bool) -> None:
         """Raise a RecordError unless a request can be answered under this scenario or split."""
@@ -78,9 +85,13 @@ class ListSettings(Struct, frozen=True):
             if scenario.base in (Base.SIMILAR, Base.BOUGHT_TOGETHER) and not has_items:
                 raise RecordError(f"the scenario {name} needs items: a product page or a cart")
 
+    def _arms(self, split: str) -> dict[str, tuple[float, Scenario | None]]:
+        weights = self.splits.get(split, {})
+        return {arm: (weight, self.scenario(arm)) for arm, weight in weights.items()}
+
 
 def parse_list_settings(table: object) -> ListSettings:
-    fields = parse_object(table, "lists", ListSettings.__struct_fields__)
+    fields = parse_object(table, "lists", ("after_event", "scenarios", "splits"))
     scenarios, splits = (_by_name(fields.get(key, {}), key) for key in ("scenarios", "splits"))
     settings = ListSettings(
         str(fields.get("after_event", Base.HOME)),

@@ -53,6 +53,7 @@ class SettingsChanges(Struct, frozen=True, forbid_unknown_fields=True):
 
     def applied_to(self, settings: Settings) -> Settings:
         """Return the settings with these changes. The caller has already applied `preset`."""
+        lists = settings.lists if self.lists is None else parse_list_settings(self.lists)
         return replace(
             settings,
             rules=settings.rules if self.rules is None else load_rules(self.rules),
@@ -61,7 +62,7 @@ class SettingsChanges(Struct, frozen=True, forbid_unknown_fields=True):
             ranker=_changed(settings.ranker, self.ranker),
             drift=_changed(settings.drift, self.drift),
             feedback=_feedback(settings.feedback, self.feedback),
-            lists=settings.lists if self.lists is None else parse_list_settings(self.lists),
+            lists=lists.following(settings.lists),
             retention_days=_retention(settings.retention_days, self.retention_days),
         )
 

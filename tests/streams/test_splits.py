@@ -12,6 +12,8 @@ from planted import USER, bytes_under
 from served import served, settle
 
 from tidemem.schemas.messages import Query
+from tidemem.schemas.scenarios import ListSettings
+from tidemem.schemas.settings import Settings
 from tidemem.schemas.settings_file import chosen_changes
 from tidemem.schemas.tables import Table
 from tidemem.streams.stages.serve import serve
@@ -20,9 +22,9 @@ SPLIT = "lists.splits.shelf = {new = 1, trending = 1}"
 SHOPPERS = [USER, *(f"shopper{n}" for n in range(11))]
 
 
-def lists_of(toml, folder):
+def lists_of(toml, folder, stored=None):
     (file := folder / "settings.toml").write_text(toml)
-    return chosen_changes(str(file)).applied_to(Driver().settings).lists
+    return chosen_changes(str(file)).applied_to(Settings(lists=stored or ListSettings())).lists
 
 
 @pytest.fixture(params=["serve", pytest.param("worker", marks=pytest.mark.slow)])
@@ -89,6 +91,24 @@ def test_other_weights_begin_another_test_and_another_order_does_not(tmp_path):
         assert totals(server) == [0, 0, 0]
         server.post("/recommendations", {"user_id": "ann", "scenario": "shelf"})
         eventually(lambda: totals(server) == [1, 0, 0])
+
+
+@pytest.mark.parametrize(
+    "between", [SPLIT.replace("new = 1", "new = 0"), "lists.scenarios.other.spread = 1"]
+)
+def test_a_split_that_is_changed_or_ended_and_then_put_back_begins_again(between, tmp_path):
+    """Its old rows would be those of the users who stayed away in between."""
+    lists = lists_of(SPLIT, tmp_path)
+    with served(tmp_path / "data", lists=lists) as server:
+        list_id(server, "ann")
+        eventually(lambda: totals(server) == [1, 0, 0])
+    lists = lists_of(SPLIT, tmp_path, stored=lists_of(between, tmp_path, stored=lists))
+    with served(tmp_path / "data", lists=lists) as server:
+        assert totals(server) == [0, 0, 0]
+        list_id(server, "bob")
+        eventually(lambda: totals(server) == [1, 0, 0])
+    with served(tmp_path / "data", lists=lists_of(SPLIT, tmp_path, stored=lists)) as server:
+        assert totals(server) == [1, 0, 0]
 
 
 def test_an_absurd_value_stops_nothing_and_leaves_no_trace_once_it_is_corrected(tmp_path):
