@@ -39,7 +39,7 @@ def read_history(
     owns: Records,
     history: Record,
 ) -> int:
-    """Fill in all but `now`, `period` and `events`, with the `most` latest items.
+    """Fill `history` from the user's `most` latest items, but for `now`, `period` and `events`.
 
     It also writes a row of `owns` for each item of the steps, and returns how many.
     """

@@ -39,7 +39,7 @@ class Adjacency:
 
     @classmethod
     def of_edges(cls, nodes: Ints, edges: Records, count: int) -> "Adjacency":
-        """Build one of `count` nodes, with each edge at the node in the same place of `nodes`."""
+        """Return the lists of `count` nodes, in which `edges[i]` belongs to `nodes[i]`."""
         adjacency, size = cls(), np.bincount(nodes, minlength=count).astype(np.int32)
         rows = edges[np.lexsort((edges["target"], edges["key"], edges["time"], nodes))]
         adjacency.edges = Edges(np.cumsum(size, dtype=np.int64) - size, size, rows)
@@ -69,7 +69,7 @@ class Adjacency:
         rows[at], size[node] = edge, count + 1
 
     def remove(self, node: int, edge: tuple[float, int, int]) -> None:
-        """Remove the edge that begins so."""
+        """Remove the node's edge that has this time, key and target."""
         rows = self.of(node)
         at = bisect.bisect_left(range(len(rows)), edge, key=rows.item)
         if at == len(rows) or rows.item(at)[:3] != edge:

@@ -50,7 +50,7 @@ def _keep_distinct(
     links: Ints,
     cosines: Floats,
 ) -> None:
-    """Keep those that bring items which the concept and its nearer links do not have."""
+    """Keep each link that brings items which the concept and its nearer links do not have."""
     starts, items = postings
     for at, concept in enumerate(concepts):
         kept = 0

@@ -54,7 +54,7 @@ def strengths_of(of_item: Ints, vocabulary: Vocabulary, sample: Sample) -> Float
 
 
 def _is_whole(vocabulary: Vocabulary) -> NDArray[np.bool_]:
-    """Return whether each is no mere part of a longer phrase, and begins or ends as phrases do."""
+    """Return which phrases are no mere part of a longer one, and begin or end as phrases do."""
     opens, closes, is_a_word = vocabulary.opens, vocabulary.closes, vocabulary.lengths == 1
     has_an_end = (closes >= 0.3) | (opens >= 0.7)
     is_bound = (vocabulary.cohesion >= 0.15) | ((opens >= 0.7) & (closes >= 0.7))
@@ -64,7 +64,7 @@ def _is_whole(vocabulary: Vocabulary) -> NDArray[np.bool_]:
 
 
 def _is_copied(vocabulary: Vocabulary) -> NDArray[np.bool_]:
-    """Return whether each is mostly in one passage that a seller's descriptions repeat."""
+    """Return which phrases are mostly in one passage that a seller's descriptions repeat."""
     is_repeated = vocabulary.contexts < np.maximum(0.6 * vocabulary.counts, _FEWEST_PAIRED)
     return np.asarray(is_repeated & (vocabulary.in_title < 0.2))
 

@@ -76,7 +76,7 @@ def _drawn(sample: Sample, pairs: int, random: np.random.Generator) -> tuple[Int
 
 
 def _gradient(sums: Floats) -> Floats:
-    """Return that of a softmax over cosines, for the two halves' rows in pairs."""
+    """Return the gradient of a softmax over cosines, where row i of each half makes a pair."""
     lengths = np.sqrt(np.square(sums).sum(axis=1, keepdims=True)) + np.float32(1e-6)
     firsts, seconds = np.split(units := sums / lengths, 2)
     errors = np.exp(np.float32(_SHARPNESS) * firsts @ seconds.T)

@@ -69,7 +69,7 @@ class Eligible:
         return np.asarray(owns["item"][owns["is_refused"] | owns["is_returned"] | (not repeats)])
 
     def offered(self, items: Ints) -> Ints:
-        """Return those that stock, filters and earlier pages allow."""
+        """Return the items that stock, filters and earlier pages allow."""
         catalogue = self._catalogue
         is_offered = ~catalogue.withdrawn[items]
         if self._is_listed_only:

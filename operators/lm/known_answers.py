@@ -159,7 +159,7 @@ def _check_judging(model: Model, settings: Settings, account: Account) -> None:
 
 
 def _failure(model: Model, task: str, *faults: str) -> LmUnavailableError:
-    """Blame the model only if the server let it answer."""
+    """Return the error of a failed check. It blames the model only if the server let it answer."""
     cure = "Mend the server" if REFUSED in faults[0] else "Choose a larger instruction-tuned model"
     where = f"{model.backend.name} at {model.backend.source}"
     return LmUnavailableError(f"{where} cannot {task}: {'; '.join(faults)}. {cure}.")

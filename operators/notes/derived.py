@@ -156,7 +156,7 @@ class UserNotes:
 
     @cached_property
     def _events(self) -> list[list[Event]]:
-        """By place, the user's events on the item, in order."""
+        """The user's events on each of their items, in time order."""
         query, by_item = self._query, defaultdict[str, list[Event]](list)
         events = {e.event_id: e for e in query.unobserved}
         events |= {e.event_id: e for e in self._view.events.of_users([query.user_id])}

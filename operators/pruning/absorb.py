@@ -112,7 +112,7 @@ def absorb_at_users(view: View, settings: Settings) -> None:
 
 @kernel
 def _absorb(arrivals: Records, owned: _Owned, intake: Intake, scale: float, update: Record) -> int:
-    """Count as many as there is room for, and return how many."""
+    """Count events while the item rows have room, and return how many were counted."""
     clock, history = intake.clock[0], owned.reader.history
     for done, arrival in enumerate(arrivals):
         if not has_room(intake.rows):
@@ -157,7 +157,7 @@ def _meet_all(
 
 @kernel
 def _meet(user: int, met_at: int, owned: _Owned, rows: ItemRows, metadata: ItemMetadata) -> None:
-    """Meet the other users of so many of their latest items, and keep the best."""
+    """Update a user's neighbours from the other users of their `met_at` latest items."""
     pool, history, kept = owned.pool, owned.reader.history, owned.neighbors[user]
     earlier = kept[: owned.neighbor_counts[user]]
     size = fill_pool(pool, owned.keys[user], history, earlier, met_at, rows, owned.reader.slots)

@@ -41,7 +41,7 @@ class Intake(NamedTuple):
 
     @classmethod
     def of(cls, shared: Shared, rules: Rules) -> "Intake":
-        """Return one that has room for at least one more update."""
+        """Return the shared state's `Intake`, with room for at least one more update."""
         shared.make_room_for_edges()
         return cls(
             shared.rows,
@@ -66,7 +66,7 @@ def take_in(updates: Records, shared: Shared, rules: Rules) -> None:
 
 @kernel
 def _take_in(updates: Records, intake: Intake) -> int:
-    """Take in as many as there is room for, and return how many."""
+    """Apply updates to the item rows while those have room, and return how many were applied."""
     for done, update in enumerate(updates):
         if not has_room(intake.rows):
             return done

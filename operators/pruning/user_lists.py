@@ -51,7 +51,7 @@ class NeighborPool(NamedTuple):
 
 @kernel
 def sign_in(user: int, time: float, latest: Ints, item: int, rows: ItemRows) -> None:
-    """Make the user one of the item's latest, with their latest items, for others to find."""
+    """Record the user and their latest items among the item's visitors, for others to find."""
     counters, visitors = rows.counters[item], rows.visitors[item]
     place = oldest = -1
     for at in range(counters["visitors"]):

@@ -50,7 +50,7 @@ class Ranker:
 
 
 def is_current(weights: Weights) -> bool:
-    """Return whether all their features still exist. If not, the ranker must be trained anew."""
+    """Return whether all the weights' features still exist. If not, they must be trained anew."""
     return set(weights.features) <= set(NAMES)
 
 

@@ -41,7 +41,7 @@ class Network:
         return network
 
     def for_serving(self, center: Floats, prior: Floats, trust: float) -> "Network":
-        """Return one that reads uncentred features, and is `trust` of the way from the prior."""
+        """Return a copy that reads uncentred features, and is `trust` of the way from the prior."""
         network = Network(self.parameters.copy(), *self._shape)
         linear, first, first_bias, _, _, output = network._layers
         first_bias -= center @ first
@@ -50,13 +50,13 @@ class Network:
         return network
 
     def plus(self, weights: Floats) -> "Network":
-        """Return one whose linear part is greater by these."""
+        """Return a copy with `weights` added to its linear part."""
         network = Network(self.parameters.copy(), *self._shape)
         network._layers[0] += weights
         return network
 
     def reading_only(self, inputs: int, center: Floats) -> "Network":
-        """Return one that reads only its first inputs, and takes the rest to be at `center`.
+        """Return a copy that reads only its first inputs, and takes the rest to be at `center`.
 
         Its scores lack a constant.
         """

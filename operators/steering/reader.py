@@ -92,7 +92,7 @@ class InstructionReader:
         return (phrase,) if self._resolver.is_like_an_item(phrase) else ()
 
     def _with_topics_only(self, piece: Clause) -> Clause:
-        """Unname the words of a sentence that some title merely happens to have."""
+        """Return the clause without the mentions that only happen to match a word of some title."""
         verbs = {  # "hide the puzzles"
             part
             for part, following in zip(piece.parts, piece.texts[1:], strict=False)

@@ -55,7 +55,7 @@ def evaluate(
 
 
 def _ranks(system: System, number: int, cases: Sequence[Case], epoch: Epoch) -> list[int | None]:
-    """Ask the system now, unless the epoch has the lists that it made ahead of the targets."""
+    """Return a system's ranks, from the lists that it made earlier if the epoch has those."""
     if epoch.lists is None:
         return system.ranks(cases)
     lists = {case.key: epoch.lists[case.key][number] for case in cases}

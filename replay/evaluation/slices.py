@@ -42,7 +42,7 @@ class Traits(NamedTuple):
 
 
 def traits_of(target: Target, past: Past) -> Traits:
-    """Return its traits. Drift is AtomRec's: the cosine distance between a history's halves."""
+    """Return a target's traits. Drift is AtomRec's: cosine distance between a history's halves."""
     catalogue, history = past.catalogue, past.history(target)
     described, drift = history[catalogue.described[history]], None
     if len(described) > 1:

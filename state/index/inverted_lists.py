@@ -141,7 +141,7 @@ class InvertedLists:
 
 
 def _trained(sample: Floats, count: int) -> Any:
-    """Empty lists. All their centroids lie on the grid, so that no batch can change a search."""
+    """Return a trained, empty index. Its centroids are on the grid, so no batch alters a search."""
     dimension = sample.shape[1]
     kmeans = faiss.Kmeans(
         dimension, count, niter=6, spherical=True, seed=0, min_points_per_centroid=1

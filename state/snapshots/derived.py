@@ -28,9 +28,9 @@ def derived_frames(view: View) -> Iterator[object]:
 
 
 def restore_derived(view: View, frames: FrameReader) -> bool:
-    """Give it to a view that has the same rows, or some of them. False if it has another layout.
+    """Load saved derived state into a view, or return False if it has another layout.
 
-    The view may have numbered its items and users in another order.
+    The view must have the same rows, or some of them. It may have numbered them in another order.
     """
     if (items := restore_item_rows(view, frames)) is None:
         return False

@@ -42,7 +42,7 @@ class FrameReader(Protocol):
 
 
 class Frames:
-    """Raises `ValueError` unless the file is as it was written."""
+    """Reads a file's values in order. Opening it raises `ValueError` if its checksum is wrong."""
 
     def __init__(self, file: IO[bytes]) -> None:
         expected, digest = file.read(_DIGEST_BYTES), xxhash.xxh3_64()

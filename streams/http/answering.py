@@ -50,7 +50,7 @@ class RequestBatcher:
         return ReadResult(None if found[0] is None else msgspec.json.encode(found[0]), found[1])
 
     async def _store_exposures(self) -> None:
-        """Store them in the background, so that no list waits for the disk or the broker."""
+        """Store exposures in the background, so that no list waits for the disk or the broker."""
         while sends := [self._unstored.popleft() for _ in range(len(self._unstored))]:
             # A user may have been forgotten while their request waited for a model.
             covers = self._node.context.view.forgotten.covers

@@ -20,7 +20,7 @@ class FoundItem(Struct, frozen=True):
 
 
 def find_items(items: Iterable[Item], text: str, count: int) -> list[FoundItem]:
-    """Return those whose title and id have every word of the text, the closest first."""
+    """Return the items whose title and id have every word of the text, the closest first."""
     wanted = _folded(text)
     words = wanted.split()
 

@@ -307,7 +307,7 @@ async def with_retries(
     seconds: float = REQUEST_SECONDS,
     on_retry: Callable[[Exception], object] = repr,
 ) -> _T:
-    """Repeat the attempt for so long, while it fails with an error that waiting can cure."""
+    """Repeat the attempt for up to `seconds`, while it fails with a retriable error."""
     deadline, pause = time.monotonic() + seconds, _FIRST_RETRY_SECONDS
     while True:
         try:

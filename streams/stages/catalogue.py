@@ -48,7 +48,7 @@ def catalogue(batch: Sequence[Item], context: StageContext) -> Effects:
 
 
 def redated(rows: Iterable[CatalogueItem], now: float) -> list[Write]:
-    """Return writes that date as of now the stored items whose `updated_at` is in the future."""
+    """Return writes that set `updated_at` to now, for the items in which it is in the future."""
     items = ((row, row.item.as_received(now)) for row in rows)
     return [
         Write(Table.ITEMS, row.key, replace(row, item=item))

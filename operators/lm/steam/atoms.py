@@ -87,7 +87,7 @@ def _trial(cause: Reflection, kit: Toolkit) -> RankRequest:
 def _reflection(
     cause: Reflection, prediction: Sequence[ScoredItem] | None, kit: Toolkit
 ) -> tuple[tuple[Reflection, PromptPage, dict[str, Note]], Question]:
-    """Offer every atom that fits, since only the model knows the insight that may overlap one."""
+    """Build the prompt to reflect on an event. It shows every atom that fits: any may overlap."""
     view, user_id, method = kit.view, cause.event.user_id, kit.method
     page = PromptPage(kit.settings, user_id)
     show_event(page, cause, kit)

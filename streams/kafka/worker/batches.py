@@ -51,7 +51,7 @@ class WorkerParts:
 
 
 class KafkaBatch:
-    """The loop's `KafkaBatch` on Kafka."""
+    """The loop's `Batch` on Kafka: records that one transaction takes off their topics."""
 
     def __init__(self, parts: WorkerParts, taken: Mapping[Stage, Sequence[ConsumerRecord]]) -> None:
         self._parts, self._view, self._began = parts, parts.log.view, time.monotonic()

@@ -293,7 +293,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
                 assigned.passed_on.update(starts)
 
     def verify_event_path(self, now: float, tp: TP) -> None:
-        """Faust would report that it has not committed."""
+        """Skip Faust's check for a stalled stream, which does not see our own commits."""
 
 
 class _Consumer(driver.Consumer):

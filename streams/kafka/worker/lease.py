@@ -199,7 +199,7 @@ class PartitionLease:
         return False
 
     async def _was_committed(self, own: Transaction) -> bool:
-        """Look for its last rows or, if it had none, for its offsets."""
+        """Return whether the broker has the transaction's last rows or, with none, its offsets."""
         changelog = self._cluster.name(CHANGELOG)
         # Other topics have other writers, whose open transactions would hold up the read.
         lasts = {tp: range(end - 1, end) for tp, end in own.ends.items() if tp.topic == changelog}

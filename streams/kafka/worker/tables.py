@@ -52,7 +52,7 @@ _FILE_BYTES = 16 * 2**20  # compacting even one key rewrites a few files
 
 
 class Fetched(NamedTuple):
-    """All that one partition of the changelog holds at some offsets."""
+    """The records that one partition of the changelog holds in a range of offsets."""
 
     offsets: range
     records: Sequence[ConsumerRecord]

@@ -58,7 +58,7 @@ class Producer:
             await self._client.commit_transaction()
 
     async def abort_on(self, partitions: Iterable[TopicPartition]) -> None:
-        """Write a marker to each, which voids whatever this name has there and never committed."""
+        """Write an abort marker to each partition, to void what this id left uncommitted there."""
         with _by_its_cause():
             await self._begin(partitions)
             await self._client.abort_transaction()
