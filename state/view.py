@@ -75,8 +75,9 @@ class View:
             case Event():
                 self._put_event(row)
             case CatalogueItem():
-                self.shared.concepts.put(row, self.catalogue.rows.get(row.item.item_id))
+                earlier = self.catalogue.rows.get(row.item.item_id)
                 self.catalogue.put(row)
+                self.shared.concepts.put(row, earlier)
                 if row.vector:
                     self.item_index.put(row.item.item_id, row.vector)
                 else:
